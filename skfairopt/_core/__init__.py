@@ -1,0 +1,1 @@
+"""What the methods share. Nothing here is public, and nothing here imports a method."""

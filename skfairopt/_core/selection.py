@@ -1,0 +1,87 @@
+"""`where=`: the rows that a constraint applies to, in the user's column names and units."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .columns import as_categories, as_number, as_numbers, level_key
+from .table import Table
+
+
+def where_columns(where: Any) -> list[Any]:
+    """The columns that a selection names; a function of the whole table names none."""
+    return list(where) if isinstance(where, Mapping) else []
+
+
+def interval_ends(condition: tuple[Any, ...], column: Any) -> tuple[float, float]:
+    """The closed interval `(low, high)` as numbers; None leaves an end open."""
+    ends = [open_ if end is None else as_number(end) for end, open_ in zip(condition, (-np.inf, np.inf))]  # noqa: B905
+    if len(condition) != 2 or ends[0] is None or ends[1] is None or not ends[0] <= ends[1]:
+        raise ValueError(
+            f"where[{column!r}] is {condition!r}, but a tuple means an interval (low, high) with "
+            "low <= high. Give categories as a list."
+        )
+    return ends[0], ends[1]
+
+
+def categories_of(condition: Any) -> list[Any]:
+    return list(condition) if isinstance(condition, list | set | frozenset | np.ndarray) else [condition]
+
+
+def select(table: Table, where: Any, *, missing: bool = False, strict: bool = False) -> np.ndarray:
+    """Mark the rows that `where` selects.
+
+    Parameters
+    ----------
+    where : None, dict or function
+        A dict maps columns to a closed interval `(low, high)`, a category, a list of categories or a
+        function of the column; a row must pass them all. A function takes X and returns a mask.
+    missing : bool
+        Whether a row with a gap in a named column passes that column's test.
+    strict : bool
+        Refuse a category that no row has, which at `fit` is a misspelling.
+    """
+    if callable(where):
+        return _as_mask(where(table.for_user()), len(table), missing)
+    if where is not None and not isinstance(where, Mapping):
+        raise TypeError(
+            "where must be a dict such as {'age': (18, 65), 'job': ['clerk']} or a function of X: "
+            f"constraints name columns, not rows. Got a {type(where).__name__}."
+        )
+    chosen = np.ones(len(table), dtype=bool)
+    for column, condition in (where or {}).items():
+        chosen &= _passes(table.column(column), column, condition, missing, strict)
+    return chosen
+
+
+def _passes(values: Any, column: Any, condition: Any, missing: bool, strict: bool) -> np.ndarray:
+    if callable(condition):
+        return np.where(
+            pd.isna(values), missing, _as_mask(condition(pd.Series(values)), len(values), missing)
+        )
+    if isinstance(condition, tuple):
+        low, high = interval_ends(condition, column)
+        numbers = as_numbers(values, column)
+        if values.dtype == np.float32:  # 0.1 must still equal the 0.1 that was stored
+            low, high = float(np.float32(low)), float(np.float32(high))
+        return np.where(np.isnan(numbers), missing, (low <= numbers) & (numbers <= high))
+    categories = as_categories(values, column)
+    keys = [level_key(level) for level in categories.levels]
+    wanted = {level_key(category): category for category in categories_of(condition)}
+    unknown = [category for key, category in wanted.items() if key not in keys]
+    if strict and unknown:
+        raise ValueError(
+            f"No rows have {column!r} equal to {unknown[0]!r}; its values include {categories.levels[:20]}."
+        )
+    return categories.map([key in wanted for key in keys], missing)
+
+
+def _as_mask(result: Any, n_rows: int, missing: bool) -> np.ndarray:
+    mask = np.asarray(result)
+    if mask.dtype == object:
+        mask = np.where(pd.isna(mask), missing, mask).astype(bool)
+    if mask.shape != (n_rows,) or mask.dtype != bool:
+        raise ValueError(f"A `where` function must return one boolean per row; got {mask.dtype}{mask.shape}.")
+    return mask
