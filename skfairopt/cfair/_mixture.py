@@ -1,0 +1,93 @@
+"""Snapshots of the model: their saved form, the choice of their weights, and their weighted mean."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._core.features import Features, chunks
+from .._core.storage import storable
+from ._figures import figures
+from ._layers import Encoder, Model, Perceptron, softmax
+from ._objective import Outcomes, Variant
+
+_CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 512, 32_768
+_VOTES = 5
+_SHRINKAGE_ROWS = 50
+
+
+@storable("cfair-snapshot")
+@dataclass(repr=False, eq=False)
+class Snapshot:
+    """The model after one epoch. `encoder` is a list of (weight, bias) or a copy of the user's module."""
+
+    epoch: int
+    encoder: Any
+    head: list[tuple[torch.Tensor, torch.Tensor]]
+    _built: dict[torch.device, Any] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, model: Model, epoch: int) -> "Snapshot":
+        """Take over a model that nothing else uses."""
+        model.cpu().eval().requires_grad_(False).zero_grad()
+        encoder = model.encoder.layers if isinstance(model.encoder, Encoder) else model.encoder
+        return cls(epoch, encoder, model.head.layers)
+
+    def __repr__(self) -> str:
+        return f"Snapshot(epoch={self.epoch})"
+
+    def on(self, device: torch.device) -> tuple[torch.nn.Module, Perceptron]:
+        """The encoder and the head. Ours run in float64, so that a row's result is the same in any batch."""
+        if device not in self._built:
+            own = not isinstance(self.encoder, torch.nn.Module)
+            encoder = Encoder(self.encoder).double() if own else copy.deepcopy(self.encoder)
+            self._built[device] = encoder.to(device), Perceptron(self.head).double().to(device)
+        return self._built[device]
+
+
+@torch.no_grad()
+def blend(
+    snapshots: Sequence[Snapshot],
+    weights: np.ndarray,
+    features: Features,
+    device: torch.device,
+    *,
+    classify: bool,
+) -> np.ndarray:
+    """The weighted mean of the snapshots' representations or, to `classify`, of their probabilities."""
+    models = [snapshot.on(device) for snapshot in snapshots]
+    dtype = torch.float64 if isinstance(models[0][0], Encoder) else torch.float32
+    parts = []
+    for chunk in chunks(features.to(device), _GPU_CHUNK_ROWS if device.type == "cuda" else _CPU_CHUNK_ROWS):
+        x = chunk.to(dtype)
+        outputs = [encoder(x).double() for encoder, _ in models]
+        if classify:
+            outputs = [softmax(head(z)) for (_, head), z in zip(models, outputs, strict=True)]
+        parts.append(np.einsum("s,s...->...", weights, torch.stack(outputs).cpu().numpy()))
+    return np.concatenate(parts)
+
+
+def choose_weights(
+    probabilities: Sequence[np.ndarray], rows: Outcomes, variant: Variant, mu: float
+) -> np.ndarray:
+    """Hand out a few votes, each to the snapshot that most lowers the mixture's error plus its gaps.
+
+    The figures are those of the mixture's own argmax, which is not linear in the weights. Ties go to the
+    later snapshot.
+    """
+
+    def cost(mixed: np.ndarray) -> float:
+        found = figures(rows, mixed.argmax(axis=1), _SHRINKAGE_ROWS)
+        error = found["balanced_error" if variant.balanced else "error"]
+        return error + min(mu, 1.0) * sum(found[name] for name in variant.gaps)
+
+    votes = np.zeros(len(probabilities))
+    total = np.zeros_like(probabilities[0])
+    for _ in range(_VOTES):
+        best = min(reversed(range(len(votes))), key=lambda i: cost(total + probabilities[i]))
+        votes[best] += 1
+        total += probabilities[best]
+    return votes / _VOTES

@@ -1,0 +1,139 @@
+"""Simultaneous descent and ascent, with each epoch's figures and the late snapshots."""
+
+import copy
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .._core.batches import Batches, Rows
+from .._core.net import ClassifierNet
+from ._figures import figures
+from ._layers import Model, Players, ReverseGradient, softmax, weighted_cross_entropy
+from ._objective import Outcomes
+
+# Snapshots are spaced so that this many would span the training.
+_SNAPSHOT_SLOTS = 25
+# A bounded z keeps even a wrecked model's loss finite; this many times a blind guess's is a wreck too.
+_WRECKED = 20
+
+
+class Candidate(NamedTuple):
+    epoch: int
+    model: Model
+    probabilities: np.ndarray
+
+
+class Watched(NamedTuple):
+    """Rows whose figures are recorded after each epoch."""
+
+    rows: Rows
+    outcomes: Outcomes
+
+
+class CFairNet(ClassifierNet):
+    """One backward pass trains all the `Players`.
+
+    The adversaries descend their loss. The encoder and the classifier descend
+    `task loss - mu * adversary loss`, with mu rising from 0 over the first `warmup` of the steps.
+    """
+
+    module_: Players
+
+    def __init__(
+        self,
+        module: Players,
+        *,
+        mu: float,
+        warmup: float,
+        n_snapshots: int,
+        watched: dict[str, Watched],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(module, **kwargs)
+        self.mu, self.warmup, self.n_snapshots, self.watched = mu, warmup, n_snapshots, watched
+
+    def on_train_begin(self, net: Any, X: Any = None, y: Any = None, **kwargs: Any) -> None:
+        # A tensor, so that a CUDA graph can follow the ramp.
+        self.strength_ = torch.zeros((), dtype=torch.float32, device=self.device)
+        self.candidates_: deque[Candidate] = deque(maxlen=self.n_snapshots)
+
+    def losses(self, y_pred: Any, y: torch.Tensor, X: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        """The task loss, then the adversaries' if there are any."""
+        logits, z = y_pred
+        task = weighted_cross_entropy(logits, y, X["task_weight"])
+        if self.module_.adversaries is None:
+            return [task]
+        guesses = self.module_.adversaries(ReverseGradient.apply(z, self.strength_), y)
+        return [task, weighted_cross_entropy(guesses, X["group"], X["adversary_weight"])]
+
+    def train_step_single(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        X, y = batch
+        self.strength_.add_(self.mu / max(1.0, self.warmup * self.total_steps_)).clamp_(max=self.mu)
+        y_pred = self.infer(X)
+        losses = self.losses(y_pred, y, X)
+        torch.autograd.backward(losses)
+        return {"loss": self._standing(losses, X), "y_pred": y_pred}
+
+    def get_loss(self, y_pred: Any, y_true: torch.Tensor, X: Any = None, training: bool = False) -> Any:
+        return self._standing(self.losses(y_pred, y_true, X), X)
+
+    @torch.no_grad()
+    def _standing(self, losses: list[torch.Tensor], X: dict[str, torch.Tensor]) -> torch.Tensor:
+        """The task loss plus mu times the adversaries' lead over a blind guess.
+
+        The task loss alone is lowest before the adversaries bite, which is where early stopping would end.
+        """
+        if len(losses) == 1:
+            return losses[0]
+        return losses[0].add((X["blind_loss"].mean() - losses[1]).relu_(), alpha=self.mu)
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        self.module_.eval()
+        probabilities = {prefix: self._record(prefix, watched) for prefix, watched in self.watched.items()}
+        stride = max(1, self.max_epochs // _SNAPSHOT_SLOTS)
+        if self.candidates_ and self.candidates_[-1].epoch % stride:
+            self.candidates_.pop()
+        model = copy.deepcopy(self.module_.model)
+        self.candidates_.append(Candidate(len(self.history), model, probabilities[""]))
+
+    def on_train_end(self, net: Any, X: Any = None, y: Any = None, **kwargs: Any) -> None:
+        if self.history[-1, "task_loss"] > _WRECKED * math.log(self.n_classes):
+            raise self._diverged(self.history[-1, "task_loss"])
+
+    def _diverged(self, loss: float) -> ValueError:
+        return ValueError(
+            f"Training diverged: the loss is {loss:.3g} after epoch {len(self.history)}. Lower learning_rate "
+            "or mu, scale the inputs (preprocessor='auto' does), or end your module with torch.nn.Tanh."
+        )
+
+    def _record(self, prefix: str, watched: Watched) -> np.ndarray:
+        probabilities, losses = self._evaluate(watched.rows)
+        if not all(map(math.isfinite, losses)):
+            raise self._diverged(sum(losses))
+        found = figures(watched.outcomes, probabilities.argmax(axis=1))
+        found.update(zip(("task_loss", "adversary_loss"), losses, strict=False))
+        for name, value in found.items():
+            self.history.record(prefix + name, value)
+        return probabilities
+
+    @torch.no_grad()
+    def _evaluate(self, rows: Rows) -> tuple[np.ndarray, list[float]]:
+        logits, sums = [], []
+        for X, y in Batches(rows, max(self.batch_size, 2048)):
+            y_pred = self.infer(X)
+            logits.append(y_pred[0])
+            sums.append(torch.stack(self.losses(y_pred, y, X)) * len(y))
+        probabilities = softmax(torch.cat(logits)).cpu().numpy()
+        return probabilities, (torch.stack(sums).sum(0) / len(rows)).tolist()
+
+    def late_snapshots(self) -> list[Candidate]:
+        """Those of the last epochs, or only the weights that a callback with `load_best=True` put back."""
+        last, final = self.candidates_[-1], self.module_.model
+        if all(map(torch.equal, last.model.parameters(), final.parameters())):
+            return list(self.candidates_)
+        probabilities, (task_loss, *_) = self._evaluate(self.watched[""].rows)
+        epoch = int(np.abs(np.array(self.history[:, "task_loss"]) - task_loss).argmin()) + 1
+        return [Candidate(epoch, final, probabilities)]
