@@ -1,0 +1,148 @@
+"""Solving a large batch in chunks, and what comes back."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from .._core.runtime import threads_for
+from .._core.storage import public
+from ._engine import Ledger, Settings, solve
+from ._inputs import Inputs, as_double, check_values
+from ._update import Update
+
+# Values in a chunk's vectors, and in its own matrices. On a CPU they stay in the cache.
+_CPU_CELLS, _GPU_CELLS = (2**17, 2**20), (2**24, 2**27)
+# Threads gain nothing on chunks with fewer values than this: they would wait for the interpreter.
+_THREAD_CELLS = 2**15
+
+
+@public("skfairopt.l2o")
+@dataclass(repr=False, eq=False)
+class Solution:
+    """What `L2OSolver.solve` returns. Each array has one entry, or row, for each problem.
+
+    Attributes
+    ----------
+    x : ndarray of shape (problems, n)
+        The solution; where `converged` is false, the point with the least objective.
+    gap : ndarray
+        The relative duality gap of `x`, in float64. NaN for a `Problem` without a dual bound.
+    n_iter : ndarray of int
+    converged : ndarray of bool
+    objective : ndarray
+    residual : ndarray or None
+        The relative fixed-point residual, for a `Problem` without a dual bound.
+    fell_back : ndarray of bool
+        Whether the safeguard took the problem away from the rule.
+    work : ndarray
+        Counted work, in float32 multiply-adds, including the checks and the exact finish.
+    objective_history, gap_history : ndarray of shape (problems, max(n_iter) + 1), or None
+        With `history=True`, the values at the start and after each iteration. A problem that has stopped
+        repeats its final value. Without a dual bound, `gap_history` holds the residual.
+    """
+
+    x: np.ndarray
+    gap: np.ndarray
+    n_iter: np.ndarray
+    converged: np.ndarray
+    objective: np.ndarray
+    residual: np.ndarray | None
+    fell_back: np.ndarray
+    work: np.ndarray
+    objective_history: np.ndarray | None = None
+    gap_history: np.ndarray | None = None
+
+    @property
+    def certified(self) -> np.ndarray:
+        """Whether a duality gap proves each solution."""
+        return self.converged & (self.residual is None)
+
+    def __repr__(self) -> str:
+        name, errors = ("gap", self.gap) if self.residual is None else ("residual", self.residual)
+        return (
+            f"<Solution: {self.converged.sum()} of {len(self.x)} converged, largest {name} "
+            f"{errors.max():.1e}, median {np.median(self.n_iter):g} iterations>"
+        )
+
+
+def chunk_rows(inputs: Inputs, update: Update, device: torch.device) -> int:
+    vectors, matrices = _GPU_CELLS if device.type == "cuda" else _CPU_CELLS
+    rows = max(vectors // max(inputs.m, inputs.n), 128) // update.footprint(inputs.n)
+    return max(1, rows if inputs.shared else min(rows, matrices // (inputs.m * inputs.n)))
+
+
+def solve_in_chunks(
+    update: Update,
+    inputs: Inputs,
+    x0: np.ndarray | None,
+    shift: float,
+    settings: Settings,
+    device: torch.device,
+    verbose: bool,
+) -> Solution:
+    x = np.empty((len(inputs), inputs.n))
+
+    def solve_chunk(rows: slice) -> dict[str, Any]:
+        problems = inputs.batch(rows, device, shift)
+        start = None if x0 is None else as_double(x0[rows], device)
+        if start is not None:
+            check_values(start, "x0")
+        if shift:
+            start = (problems.zeros() if start is None else start) + shift
+        ledger = solve(update, problems, start, settings)
+        torch.from_numpy(x[rows]).copy_(ledger.x - shift if shift else ledger.x)
+        return _summary(ledger) | {"certifies": problems.certifies}
+
+    cells = len(inputs) * inputs.n * (1 if inputs.shared else inputs.m // 8 + 1)
+    workers = 1 if device.type == "cuda" else max(1, min(torch.get_num_threads(), cells // _THREAD_CELLS))
+    n_chunks = workers * math.ceil(len(inputs) / chunk_rows(inputs, update, device) / workers)
+    size = math.ceil(len(inputs) / n_chunks)
+    chunks = [slice(start, start + size) for start in range(0, len(inputs), size)]
+    with _mapper(workers, device) as map_:
+        parts = map_(solve_chunk, chunks)
+        return _assemble(
+            x, list(tqdm(parts, total=len(chunks), unit="chunk") if verbose else parts), settings
+        )
+
+
+@contextmanager
+def _mapper(workers: int, device: torch.device) -> Iterator[Callable[..., Iterable[Any]]]:
+    """One chunk for each core: PyTorch runs a batch of small factorisations on a single thread."""
+    with threads_for(large=device.type == "cuda"):
+        if workers == 1:
+            yield map
+            return
+        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _summary(ledger: Ledger) -> dict[str, Any]:
+    names = ("objective", "error", "n_iter", "fell_back", "work")
+    summary = {name: getattr(ledger, name).cpu().numpy() for name in names}
+    return summary | {"trace": None if ledger.trace is None else torch.stack(ledger.trace, 2).cpu().numpy()}
+
+
+def _assemble(x: np.ndarray, parts: list[dict[str, Any]], settings: Settings) -> Solution:
+    objective, error, n_iter, fell_back, work = (
+        np.concatenate([part[name] for part in parts])
+        for name in ("objective", "error", "n_iter", "fell_back", "work")
+    )
+    gap, residual = (error, None) if parts[0]["certifies"] else (np.full_like(error, np.nan), error)
+    solution = Solution(x, gap, n_iter, error <= settings.tol, objective, residual, fell_back, work)
+    if settings.history:
+        length = n_iter.max() + 1
+        padded = [np.pad(p["trace"], [(0, 0), (0, 0), (0, length - p["trace"].shape[2])]) for p in parts]
+        stopped = np.arange(length) > n_iter[:, None]
+        trace = np.where(stopped, np.stack([objective, error])[:, :, None], np.concatenate(padded, axis=1))
+        solution.objective_history, solution.gap_history = trace
+    return solution
