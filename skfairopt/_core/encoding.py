@@ -75,6 +75,10 @@ class TableEncoder:
         # A table with no usable column still gets one feature, always zero.
         return max(1, len(self.source) + sum(map(len, self.levels)))
 
+    @property
+    def ramp_columns(self) -> slice:
+        return slice(len(self.numeric) + len(self.flagged), len(self.source))
+
     @cached_property
     def _slots(self) -> list[dict[str, int]]:
         starts = np.cumsum([len(self.source), *map(len, self.levels)])

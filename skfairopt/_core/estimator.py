@@ -56,12 +56,14 @@ class Estimator(BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters, including `constraints__1__bound` and `module__name`."""
         nested: dict[str, dict[str, Any]] = {"module": {}, "constraints": {}}
+        if hasattr(params.get("module", getattr(self, "module", None)), "set_params"):
+            del nested["module"]  # options of our own network, which scikit-learn reaches unaided
         for key in list(params):
             owner, _, name = key.partition("__")
             if name and owner in nested and hasattr(self, owner):
                 nested[owner][name] = params.pop(key)
         super().set_params(**params)
-        if nested["module"]:
+        if nested.get("module"):
             self.module: Any = with_module_params(self.module, nested["module"])
         for name, value in sorted(nested["constraints"].items()):
             self._set_constraint_param(name, value)

@@ -27,8 +27,8 @@ def module_params(module: Any) -> dict[str, Any]:
 
 def with_module_params(module: Any, params: dict[str, Any]) -> Any:
     """A recipe for `module` with some constructor arguments replaced."""
-    if module is None:
-        raise ValueError(f"Cannot set module__{next(iter(params))}: no `module` was given.")
+    if not callable(module):
+        raise ValueError(f"Cannot set module__{next(iter(params))}, as module={module!r} has no parameters.")
     current = module_params(module)
     if all(name in current and current[name] is value for name, value in params.items()):
         return module

@@ -66,6 +66,9 @@ class Net(NeuralNet):
         """The factor on the learning rate after `progress` of the steps, unless the user schedules it."""
         return min(1.0, 2 * (1 - progress))
 
+    def before_step(self, dataset: Rows, rows: torch.Tensor) -> None:
+        """A hook for work that must stay outside a CUDA graph."""
+
     def run(self, train: Rows, valid: Rows | None = None) -> Self:
         """Train for `max_epochs`. `EarlyStopping` ends that quietly; Ctrl-C propagates."""
         self.initialize()
@@ -135,6 +138,7 @@ class Net(NeuralNet):
         for rows in iterator.indices():
             if training:
                 self._advance_schedule()
+                self.before_step(iterator.dataset, rows)
             if self.callbacks:
                 loss = self._announced_step(iterator.dataset.gather(rows), training, prefix, step_fn)
             elif training and self.graphed and rows.is_cuda:
