@@ -3,7 +3,9 @@
 from ._core.groups import Bands, Pool
 from ._core.report import ConstraintReport
 from .cfair import CFairClassifier
+from .l2o import L2OSolver
+from .rates import RateConstrainedClassifier
 
 __version__ = "0.1.0"
 
-__all__ = ["Bands", "CFairClassifier", "ConstraintReport", "Pool"]
+__all__ = ["Bands", "CFairClassifier", "ConstraintReport", "L2OSolver", "Pool", "RateConstrainedClassifier"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-__all__ = ["InfeasibleError"]
+__all__ = ["InfeasibleError", "InfeasibleWarning"]
 
 
 class InfeasibleError(ValueError):
@@ -17,3 +17,7 @@ class InfeasibleError(ValueError):
     def __init__(self, message: str, model: Any = None) -> None:
         super().__init__(message)
         self.model = model
+
+
+class InfeasibleWarning(UserWarning):
+    """With `on_infeasible="warn"`, the model was kept although it does not keep its promise."""

@@ -46,6 +46,7 @@ class Preprocessing:
             raise ValueError(f"Rows of X have shape {table.data.shape[1:]}, but had {self.row_shape} at fit.")
         else:
             table.names = self.names
+        table.order = self.names
         return table
 
     def transform(self, table: Table) -> Features:

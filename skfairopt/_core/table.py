@@ -23,6 +23,8 @@ class Table:
     names : list
     named : bool
         Whether the names came with the data.
+    order : list
+        The names that positions refer to: those of `fit`, even if a later frame is reordered.
     """
 
     def __init__(self, X: Any, *, allow_nd: bool = False) -> None:
@@ -39,6 +41,7 @@ class Table:
             X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, allow_nd=allow_nd)
         self.data = X
         self.names: list[Any] = X.columns.tolist() if self.named else list(range(X.shape[1]))
+        self.order = self.names
 
     def __len__(self) -> int:
         return self.data.shape[0]
@@ -65,8 +68,10 @@ class Table:
         """The name of a column given by name or position."""
         if isinstance(column, str | numbers.Integral | tuple) and column in self.positions:
             return column
-        if isinstance(column, numbers.Integral) and -len(self.names) <= int(column) < len(self.names):
-            return self.names[int(column)]
+        if isinstance(column, numbers.Integral) and -len(self.order) <= int(column) < len(self.order):
+            column = self.order[int(column)]
+            if column in self.positions:
+                return column
         known = ", ".join(map(repr, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
         known = known if self.named else f"{len(self.names)} unnamed columns"
         raise ValueError(
@@ -104,7 +109,7 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> "Table":
         """Some rows, by position."""
         taken = Table(self.data.iloc[rows] if self.named else self.data[rows], allow_nd=True)
-        taken.names = self.names
+        taken.names, taken.order = self.names, self.order
         return taken
 
     def for_user(self) -> Any:

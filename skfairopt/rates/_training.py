@@ -1,0 +1,224 @@
+"""Set up one run of the game: the network, the schedule and the rows' roles."""
+
+import contextlib
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_scalar
+
+from .._core.batches import Rows
+from .._core.description import Description
+from .._core.features import Features, as_tensor, take
+from .._core.modules import build_module
+from .._core.runtime import seeded_globals
+from .._core.storage import public
+from .._core.targets import hold_out
+from ._cells import Cells
+from ._checks import Check
+from ._ensemble import MEMBERS, Ensemble, Penalty, logits_of
+from ._forms import Form, Ranking
+from ._games import Game, NetworkLagrangian
+from ._net import RateNet, Referee
+from ._program import Program, linear_matrix
+from ._relaxation import Costs, Relaxation, proxy_of
+from ._sampling import CellBatches, draws_per_batch, folds, quotas, standing_in
+
+STEPS = 300
+LR = 0.02
+VAR_LR = 0.02
+PACE_POWER = 0.5
+BATCH = 512
+
+
+@public("skfairopt.rates")
+class Network(Description):
+    """Options of the default network: the mean of four members, each a linear model plus one ReLU layer.
+
+    Parameters
+    ----------
+    hidden_units : int or "auto", default="auto"
+        For each member. 0 gives a model that is linear in the preprocessed features.
+    alpha : float or "auto", default="auto"
+        The penalty alpha/2·‖weights‖² beside the mean loss. "auto" adapts it during training.
+    """
+
+    def __init__(self, hidden_units: int | str = "auto", alpha: float | str = "auto") -> None:
+        self.hidden_units = hidden_units
+        self.alpha = alpha
+
+
+def auto_or(value: Any, name: str, kind: type, least: float, default: Any) -> Any:
+    return (
+        default
+        if isinstance(value, str) and value == "auto"
+        else check_scalar(value, name, kind, min_val=least)
+    )
+
+
+@dataclass
+class Trainer:
+    """The estimator's training parameters, and the features. `ramps` are the features that encode curves."""
+
+    features: Features
+    ramps: slice
+    residual: bool
+    module: Any
+    game: Game
+    learning_rate: Any
+    max_epochs: Any
+    batch_size: Any
+    validation_fraction: float
+    constraint_fraction: float
+    callbacks: Any
+    device: torch.device
+    seed: int
+    verbose: int
+
+    def run(self, cells: Cells, checks: list[Check], n_snapshots: int) -> RateNet:
+        """Train on the rows that have weight in `cells`."""
+        plan, own = cells.plan, isinstance(self.module, Network)
+        program = Program(_training_objective(cells), checks)
+        n_rows = int(np.count_nonzero(cells.weights))
+        usual = int(np.clip(n_rows // 200, BATCH, 4096)) if own else int(np.clip(n_rows // 50, 128, 512))
+        batch_size = auto_or(self.batch_size, "batch_size", numbers.Integral, 1, usual)
+        train, valid, quota = self._rows(cells, MEMBERS if own else 1, batch_size)
+        steps = (STEPS if own else 600) * (2 if program.starts or plan.rankings else 1)
+        epochs = max(2, math.ceil(steps / math.ceil(len(train) / batch_size)))
+
+        relaxation = Relaxation(program, cells)
+        features = (
+            self._constraint_features(program, cells) if isinstance(self.game, NetworkLagrangian) else None
+        )
+        multipliers = self.game.start(len(program.rows) - 1, features)
+        referee = Referee(
+            relaxation, Costs(relaxation.forms, cells, cells.totals), multipliers, _paces(program, cells)
+        )
+        groups = [
+            (f"relaxation.{name}", {"lr": rate, "weight_decay": 0.0})
+            for name, rate in (("variables", VAR_LR), ("thresholds", 0.05))
+        ]
+        with contextlib.nullcontext() if own else seeded_globals(self.seed, self.device):
+            module, penalty = self._own_module(cells) if own else (self._users_module(cells), None)
+            net = RateNet(
+                module,
+                penalty=penalty,
+                owners=program.owners[1:],
+                n_snapshots=n_snapshots,
+                n_classes=cells.n_classes,
+                criterion=referee,
+                lr=auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, LR if own else 0.01),
+                optimizer__betas=(0.9, 0.99),
+                optimizer__weight_decay=0.0 if own else 10 / n_rows,
+                optimizer__param_groups=groups if program.starts or plan.rankings else [],
+                max_epochs=auto_or(self.max_epochs, "max_epochs", numbers.Integral, 1, epochs),
+                batch_size=batch_size,
+                iterator_train=CellBatches,
+                iterator_train__quota=quota,
+                graphed=own and not relaxation.terms and not train[:1][0]["X"].is_sparse,
+                callbacks=self.callbacks,
+                device=self.device,
+                seed=self.seed,
+                verbose=self.verbose,
+            )
+            return net.run(train, valid)
+
+    def _rows(self, cells: Cells, members: int, batch_size: int) -> tuple[Rows, Rows | None, np.ndarray]:
+        rng = np.random.default_rng(self.seed)
+        training = cells.weights > 0
+        validating, judging = np.zeros_like(training), np.zeros_like(training)
+        for held, fraction in ((validating, self.validation_fraction), (judging, self.constraint_fraction)):
+            if fraction:
+                free = training & ~validating
+                held[free] = hold_out(cells.of_row[free], fraction, rng)
+        training &= ~validating
+        learning = training & ~judging
+
+        unseen = folds(cells, learning, members, rng)[:, None] == np.arange(members)
+        learns = learning[:, None] & (~unseen if members > 1 else True)
+        judges = unseen
+        if judging.any():
+            # A cell too small to spare a row is judged on the rows that it has.
+            spared = np.bincount(cells.of_row[judging], minlength=cells.size) > 0
+            judges = judging[:, None] | (unseen & ~spared[cells.of_row, None])
+        sizes = np.bincount(cells.of_row[training], minlength=cells.size)
+        quota = quotas(cells, sizes, batch_size)
+        chances = draws_per_batch(sizes, quota, batch_size)
+        learn, judge = (standing_in(cells, uses, chances) for uses in (learns, judges))
+        if validating.any():
+            held_weights = cells.weights[validating]
+            learn[validating, 0] = held_weights / held_weights.mean() * cells.weights.sum()
+
+        arrays = {"cell": cells.of_row, "learn": learn, "judge": judge, "y": cells.labels[cells.of_row]}
+        tensors = {name: torch.as_tensor(array, device=self.device) for name, array in arrays.items()}
+        train, valid = (
+            Rows(self.features, index=torch.as_tensor(np.flatnonzero(rows), device=self.device), **tensors)
+            for rows in (training, validating)
+        )
+        return train, valid if len(valid) else None, quota
+
+    def _own_module(self, cells: Cells) -> tuple[Ensemble, Penalty]:
+        width, n_classes = self.features.shape[1], cells.n_classes
+        if len(self.features.shape) != 2:
+            raise ValueError("Rows of several dimensions, such as images, need your own `module=`.")
+        usual = int(np.clip(2048 // width, 16, 48)) if n_classes == 2 else 48
+        units = auto_or(self.module.hidden_units, "hidden_units", numbers.Integral, 0, usual)
+        prior = as_tensor(np.log(np.bincount(cells.labels, cells.cell_weights, n_classes) + 1))
+        prior = prior.diff() if n_classes == 2 else prior - prior.mean()
+        module = Ensemble(width, units, prior, torch.Generator().manual_seed(self.seed), self.residual)
+        n_rows = cells.weights.sum() ** 2 / (cells.weights**2).sum()
+        fixed = auto_or(self.module.alpha, "alpha", numbers.Real, 0, None)
+        return module, Penalty(module.to(self.device), self.ramps, n_rows, fixed)
+
+    def _users_module(self, cells: Cells) -> torch.nn.Module:
+        sample = self.features[:2].to_dense().cpu()
+        module = build_module(self.module, sample, cells.n_classes)
+        width = logits_of(module, sample).shape[1]
+        if width != cells.n_classes and (width, cells.n_classes) != (1, 2):
+            raise ValueError(
+                f"The module gives {width} scores a row, but y has {cells.n_classes} classes. It must return "
+                "one logit for each class, or a single one for two classes."
+            )
+        return module
+
+    def _constraint_features(self, program: Program, cells: Cells) -> torch.Tensor:
+        """Each constraint's costs by class, correlated with a random projection of the inputs."""
+        rng = np.random.default_rng(self.seed)
+        rows = rng.permutation(len(cells.of_row))[:20_000]
+        x = take(self.features, torch.as_tensor(rows, device=self.device)).cpu()
+        x = x if x.is_sparse else x.flatten(1)
+        projected = (x @ as_tensor(rng.normal(size=(x.shape[1], 16)) / math.sqrt(x.shape[1]))).numpy()
+        sums = np.zeros((cells.size, 17))
+        np.add.at(sums, cells.of_row[rows], np.column_stack([projected, np.ones(len(rows))]))
+        costs = _costs(program, cells)[1:]
+        by_class = [costs[:, k :: cells.n_classes] @ sums for k in range(cells.n_classes)]
+        features = np.hstack([part - np.mean(by_class, axis=0) for part in by_class])
+        return 2 * torch.nn.functional.normalize(torch.tensor(features))
+
+
+def _training_objective(cells: Cells) -> Form:
+    """The objective, anchored by cross-entropy unless it has a convex loss: softmax alone saturates."""
+    plan = cells.plan
+    proxies = {proxy_of(plan.atoms[at].name, plan.atoms[at].proxy, True) for at in plan.objective.linear}
+    if proxies & {"hinge", "cross_entropy"}:
+        return plan.objective
+    return plan.error + (10 if plan.objective.find(Ranking) else 4) * plan.objective
+
+
+def _costs(program: Program, cells: Cells) -> Any:
+    """Each row's cost for each (cell, class), leaving ratios out."""
+    return (
+        linear_matrix(program.rows, len(cells.totals))
+        @ cells.hits.multiply(1 / cells.totals[:, None]).tocsr()
+    )
+
+
+def _paces(program: Program, cells: Cells) -> np.ndarray:
+    """A constraint on few rows has large costs and noisy values, so its multiplier must move slowly."""
+    costs = _costs(program, cells)[1:]
+    shares = np.repeat(cells.cell_weights, cells.n_classes) * cells.weights.sum()
+    leverage = costs.multiply(costs) @ shares
+    return np.where(leverage > 0, 8 / np.maximum(leverage, 1), 1.0) ** PACE_POWER

@@ -1,0 +1,82 @@
+"""Whether a fitted model keeps its promise, and the words for when it does not."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ._cells import Cells
+from ._checks import Check
+from ._finishing import Candidate
+
+# A model is nearly constant if it departs from its usual decision this much less often than it would
+# without the constraints that compare groups, or without any.
+_COLLAPSE_BY_COMPARISON, _COLLAPSE = 0.15, 0.02
+_ASKS_FOR_A_SHARE = ("positive_prediction_rate", "negative_prediction_rate", "churn")
+
+
+def variety(candidate: Candidate, cells: Cells) -> float:
+    """The share of decisions that depend on the row: for a deterministic rule, all but the commonest class."""
+    decisions, weights = candidate.decisions, cells.weights
+    if decisions.ndim == 1:
+        return 1 - np.bincount(decisions, weights).max() / weights.sum()
+    usual = np.median(decisions[weights > 0], axis=0)
+    return float(np.average(np.abs(decisions - usual).sum(axis=1), weights=weights) / 2)
+
+
+def collapse(
+    candidate: Candidate, checks: list[Check], cells: Cells, refit: Callable[[list[Check]], Candidate]
+) -> str | None:
+    """Say so if only a nearly constant model was left. `refit` trains under fewer checks, for comparison."""
+    found = variety(candidate, cells)
+    levels = [check for check in checks if not check.compares]
+    names = {cells.plan.atoms[atom].name for check in levels for atom in check.forms[0].atoms()}
+    trials = [(levels, _COLLAPSE_BY_COMPARISON)] * (len(levels) < len(checks))
+    trials += [([], _COLLAPSE)] * (bool(levels) and names.isdisjoint(_ASKS_FOR_A_SHARE))
+    # No sensible model varies much more than the labels do, which usually spares the refit.
+    labels = 1 - np.bincount(cells.labels, cells.cell_weights).max() / cells.weights.sum()
+    for fewer, least in trials:
+        if found < least * (0.5 if fewer else 1.2 * labels):
+            reference = variety(refit(fewer), cells)
+            # A handful of rows on either side proves nothing.
+            if found < least * reference and reference > 4 / np.count_nonzero(cells.weights):
+                blamed = [check for check in checks if all(check is not other for other in fewer)]
+                return (
+                    f"The constraints {[cells.plan.constraints[at] for at in sorted({c.owner for c in blamed})]} "
+                    f"leave only a nearly constant model: {found:.1%} of its decisions depart from the usual "
+                    f"one, against {reference:.1%} without them.{_advice(blamed, candidate, cells)}"
+                )
+    return None
+
+
+def miss(candidate: Candidate, checks: list[Check], cells: Cells) -> str | None:
+    """Name the checks that are not met, and by how much."""
+    broken = [check for check in checks if not check.is_met(candidate.measured)]
+    if not broken:
+        return None
+    lines = []
+    for check in broken[:5]:
+        value = float(check.value(candidate.measured))
+        how = f"{value:.4g}, which misses the bound {check.bound:g} by {abs(value - check.bound):.2g}"
+        lines.append(f"{check.label} is {'undefined' if np.isnan(value) else how}")
+    more = f" (and {len(broken) - 5} more)" if len(broken) > 5 else ""
+    return (
+        f"No model was found that meets the constraints. In the closest, {'; '.join(lines)}{more}."
+        f"{_advice(broken, candidate, cells)}"
+    )
+
+
+def _advice(checks: list[Check], candidate: Candidate, cells: Cells) -> str:
+    """Point at groups in which a single row moves a rate by a good part of the bound."""
+    small: dict[str, float] = {}
+    for check in checks:
+        room = min(check.room(candidate.measured), 0.05)
+        for group, form in zip(check.groups, check.forms, strict=False):
+            rows = min((cells.counts[atom] for atom in form.atoms()), default=np.inf)
+            if rows * room < 2 and rows < 100:
+                small[group] = min(rows, small.get(group, np.inf))
+    chance = "" if candidate.mixture.randomized else ", or set randomized=True"
+    if not small:
+        return f" Loosen a bound{chance}."
+    smallest = sorted(small.items(), key=lambda item: item[1])[:5]
+    named = ", ".join(f"{group} ({rows:.0f} rows in its rate)" for group, rows in smallest)
+    return f" Too small for this bound: {named}. Pool small groups with skfairopt.Pool, loosen the bound{chance}."
