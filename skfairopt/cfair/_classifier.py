@@ -21,6 +21,7 @@ from ._training import suits_gpu, train
 
 MAX_CELLS = 10_000
 _ROWS_PER_RAMP = 100
+_MOST_RAMPS = 256
 _THREADED_ROWS = 10_000
 
 
@@ -61,11 +62,11 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     optimizer : torch.optim class, optional
         It runs at a constant `learning_rate`. The default is Adam, with a rate that falls to zero through
         the second half of training, and three times `learning_rate` throughout for the adversaries.
-    learning_rate : float, default=0.004
+    learning_rate : float, default=0.006
     batch_size : int or "auto", default="auto"
-        "auto" is 512, growing to 4,096 for a million rows.
+        "auto" is a 32nd of the rows, from 512 to 2,048.
     max_epochs : int or "auto", default="auto"
-        "auto" makes about 900 steps, in 4 to 100 epochs.
+        "auto" makes about 640 steps, in 4 to 100 epochs.
     warmup : float, default=0.25
         The share of the steps over which `mu` rises from zero.
     n_snapshots : int, default=10
@@ -130,7 +131,7 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         preprocessor: Any = "auto",
         alpha: float = 2.0,
         optimizer: Any = None,
-        learning_rate: float = 4e-3,
+        learning_rate: float = 6e-3,
         batch_size: int | str = "auto",
         max_epochs: int | str = "auto",
         warmup: float = 0.25,
@@ -308,4 +309,4 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
 
 def _ramps(n_rows: int) -> Ramps:
     """Few rows get few ramps: an encoder that memorises is fair on its training rows only."""
-    return Ramps(max_width=min(Ramps.max_width, n_rows // _ROWS_PER_RAMP))
+    return Ramps(max_width=min(_MOST_RAMPS, n_rows // _ROWS_PER_RAMP))

@@ -6,22 +6,25 @@ from .._core.counts import confusion_by_group, gap, share
 from ._objective import Outcomes
 
 
-def figures(rows: Outcomes, decisions: np.ndarray, shrinkage: float = 0) -> dict[str, float]:
+def count(rows: Outcomes, decisions: np.ndarray) -> np.ndarray:
+    return confusion_by_group(
+        rows.groups, rows.labels, decisions, rows.weights, rows.n_groups, rows.n_classes
+    )
+
+
+def figures(counts: np.ndarray, shrinkage: float = 0) -> dict[str, float]:
     """The errors and, given several groups, the gaps. A group with no rows of a label sits out that label.
 
     With `shrinkage`, each group's rates are padded with that many rows at the overall rate, so that the
     noise of a tiny group does not set the gap.
     """
-    counts = confusion_by_group(
-        rows.groups, rows.labels, decisions, rows.weights, rows.n_groups, rows.n_classes
-    )
     totals = counts.sum(axis=2)
     wrong = totals - counts.diagonal(axis1=1, axis2=2)
     found = {
         "error": wrong.sum() / totals.sum(),
         "balanced_error": np.nanmean(share(wrong.sum(axis=0), totals.sum(axis=0))),
     }
-    if rows.n_groups > 1:
+    if len(counts) > 1:
         sizes = totals.sum(axis=1, keepdims=True)
         errors = wrong.sum(axis=1, keepdims=True)
         found["joint_error"] = np.nansum(share(errors, sizes))

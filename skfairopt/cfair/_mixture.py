@@ -1,8 +1,9 @@
 """Snapshots of the model: their saved form, the choice of their weights, and their weighted mean."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 
 from .._core.features import Features, chunks
 from .._core.storage import storable
-from ._figures import figures
+from ._figures import count, figures
 from ._layers import Encoder, Model, Perceptron, softmax
 from ._objective import Outcomes, Variant
+
+Votes = tuple[int, ...]
 
 _CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 512, 32_768
 _VOTES = 5
@@ -73,21 +76,35 @@ def blend(
 def choose_weights(
     probabilities: Sequence[np.ndarray], rows: Outcomes, variant: Variant, mu: float
 ) -> np.ndarray:
-    """Hand out a few votes, each to the snapshot that most lowers the mixture's error plus its gaps.
+    """Share a few votes among the snapshots so that the mixture's error plus its gaps is low.
 
-    The figures are those of the mixture's own argmax, which is not linear in the weights. Ties go to the
-    later snapshot.
+    The figures are those of the mixture's own argmax, which is not linear in the weights: hence a local
+    search, from the latest snapshots and from the best single one.
     """
+    decisions = np.array([chances.argmax(axis=1) for chances in probabilities])
+    contested = (decisions != decisions[0]).any(axis=0)
+    settled = count(rows.take(~contested), decisions[0, ~contested])
+    rows, open_chances = rows.take(contested), [chances[contested] for chances in probabilities]
 
-    def cost(mixed: np.ndarray) -> float:
-        found = figures(rows, mixed.argmax(axis=1), _SHRINKAGE_ROWS)
+    @cache
+    def cost(votes: Votes) -> float:
+        mixed = np.sum([open_chances[i] for i in votes], axis=0)
+        found = figures(settled + count(rows, mixed.argmax(axis=1)), _SHRINKAGE_ROWS)
         error = found["balanced_error" if variant.balanced else "error"]
         return error + min(mu, 1.0) * sum(found[name] for name in variant.gaps)
 
-    votes = np.zeros(len(probabilities))
-    total = np.zeros_like(probabilities[0])
-    for _ in range(_VOTES):
-        best = min(reversed(range(len(votes))), key=lambda i: cost(total + probabilities[i]))
-        votes[best] += 1
-        total += probabilities[best]
-    return votes / _VOTES
+    latest_first = range(len(probabilities))[::-1]
+    spread = tuple(sorted(latest_first[vote % len(latest_first)] for vote in range(_VOTES)))
+    single = min(((i,) * _VOTES for i in latest_first), key=cost)
+    votes = min((_improve(start, latest_first, cost) for start in (spread, single)), key=cost)
+    return np.bincount(votes, minlength=len(probabilities)) / _VOTES
+
+
+def _improve(votes: Votes, snapshots: range, cost: Callable[[Votes], float]) -> Votes:
+    """Move one vote at a time, for as long as that lowers the cost."""
+    while True:
+        moves = (tuple(sorted((*votes[:v], i, *votes[v + 1 :]))) for v in range(_VOTES) for i in snapshots)
+        best = min(moves, key=cost)
+        if cost(best) >= cost(votes):
+            return votes
+        votes = best

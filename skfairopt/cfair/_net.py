@@ -3,14 +3,15 @@
 import copy
 import math
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from .._core.batches import Batches, Rows
+from .._core.batches import Batch, Batches, Rows
 from .._core.net import ClassifierNet
-from ._figures import figures
+from ._figures import count, figures
 from ._layers import Model, Players, ReverseGradient, softmax, weighted_cross_entropy
 from ._objective import Outcomes
 
@@ -18,6 +19,7 @@ from ._objective import Outcomes
 _SNAPSHOT_SLOTS = 25
 # A bounded z keeps even a wrecked model's loss finite; this many times a blind guess's is a wreck too.
 _WRECKED = 20
+_CPU_BATCH_ROWS, _GPU_BATCH_ROWS = 4096, 32_768
 
 
 class Candidate(NamedTuple):
@@ -31,6 +33,15 @@ class Watched(NamedTuple):
 
     rows: Rows
     outcomes: Outcomes
+
+
+def _in_order(rows: Rows) -> Iterable[Batch]:
+    """Sorted rows in large batches; if they are all the rows, as views, which saves a copy of the table."""
+    size = _GPU_BATCH_ROWS if rows.targets.is_cuda else _CPU_BATCH_ROWS
+    if len(rows) < len(rows.targets):
+        return Batches(rows, size)
+    spans: list[Any] = [slice(start, start + size) for start in range(0, len(rows), size)]
+    return map(rows.gather, spans)
 
 
 class CFairNet(ClassifierNet):
@@ -63,11 +74,12 @@ class CFairNet(ClassifierNet):
     def losses(self, y_pred: Any, y: torch.Tensor, X: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         """The task loss, then the adversaries' if there are any."""
         logits, z = y_pred
-        task = weighted_cross_entropy(logits, y, X["task_weight"])
+        task_weight, adversary_weight, _ = X["weights"].unbind(1)
+        task = weighted_cross_entropy(logits, y, task_weight)
         if self.module_.adversaries is None:
             return [task]
         guesses = self.module_.adversaries(ReverseGradient.apply(z, self.strength_), y)
-        return [task, weighted_cross_entropy(guesses, X["group"], X["adversary_weight"])]
+        return [task, weighted_cross_entropy(guesses, X["group"], adversary_weight)]
 
     def train_step_single(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         X, y = batch
@@ -88,7 +100,7 @@ class CFairNet(ClassifierNet):
         """
         if len(losses) == 1:
             return losses[0]
-        return losses[0].add((X["blind_loss"].mean() - losses[1]).relu_(), alpha=self.mu)
+        return losses[0].add((X["weights"][:, 2].mean() - losses[1]).relu_(), alpha=self.mu)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         self.module_.eval()
@@ -113,7 +125,7 @@ class CFairNet(ClassifierNet):
         probabilities, losses = self._evaluate(watched.rows)
         if not all(map(math.isfinite, losses)):
             raise self._diverged(sum(losses))
-        found = figures(watched.outcomes, probabilities.argmax(axis=1))
+        found = figures(count(watched.outcomes, probabilities.argmax(axis=1)))
         found.update(zip(("task_loss", "adversary_loss"), losses, strict=False))
         for name, value in found.items():
             self.history.record(prefix + name, value)
@@ -122,7 +134,7 @@ class CFairNet(ClassifierNet):
     @torch.no_grad()
     def _evaluate(self, rows: Rows) -> tuple[np.ndarray, list[float]]:
         logits, sums = [], []
-        for X, y in Batches(rows, max(self.batch_size, 2048)):
+        for X, y in _in_order(rows):
             y_pred = self.infer(X)
             logits.append(y_pred[0])
             sums.append(torch.stack(self.losses(y_pred, y, X)) * len(y))

@@ -62,9 +62,9 @@ class Outcomes:
 class Weights:
     """What the losses need. Shares come from all the rows, so a batch may lack any class or group.
 
-    `per_row` has each row's weight in each loss, averaging 1, its group, and the weighted loss of a blind
-    guess at that group. `classes` and each row of `groups` are the best blind guesses of the classifier
-    and of one adversary.
+    `per_row["weights"]` has three columns: the weights in the task's and the adversaries' losses, which
+    average 1, and the weighted loss of a blind guess at the row's group. `classes` and each row of `groups`
+    are the best blind guesses of the classifier and of one adversary.
     """
 
     per_row: dict[str, np.ndarray]
@@ -77,19 +77,15 @@ def weigh(rows: Outcomes, variant: Variant) -> Weights:
     task = rows.weights
     if variant.balanced:
         task = task / np.bincount(rows.labels, task)[rows.labels]
-    per_row = {"task_weight": _single(task / task.mean())}
-    classes = _single(np.bincount(rows.labels, task, rows.n_classes) / task.sum())
+    columns = np.zeros((len(rows), 3), dtype=np.float32)
+    columns[:, 0] = task / task.mean()
+    classes = (np.bincount(rows.labels, task, rows.n_classes) / task.sum()).astype(np.float32)
     if not variant.adversarial:
-        return Weights(per_row, classes, None)
+        return Weights({"weights": columns}, classes, None)
     weights, shares = _balance_groups(rows) if variant.conditional else _pool_groups(rows)
-    weights = weights / weights.mean()
-    blind = shares[rows.labels if variant.conditional else 0, rows.groups]
-    per_row |= {
-        "group": rows.groups.astype(np.int64),
-        "adversary_weight": _single(weights),
-        "blind_loss": _single(-weights * np.log(blind)),
-    }
-    return Weights(per_row, classes, _single(shares))
+    columns[:, 1] = weights / weights.mean()
+    columns[:, 2] = -columns[:, 1] * np.log(shares[rows.labels if variant.conditional else 0, rows.groups])
+    return Weights({"weights": columns, "group": rows.groups}, classes, shares.astype(np.float32))
 
 
 def _pool_groups(rows: Outcomes) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +98,3 @@ def _balance_groups(rows: Outcomes) -> tuple[np.ndarray, np.ndarray]:
     voice = np.minimum(rows.totals(None), _FULL_VOICE_ROWS)
     shares = np.nan_to_num(share(voice, voice.sum(axis=1, keepdims=True)))
     return rows.weights * share(shares, rows.totals(rows.weights)).ravel()[rows.cells], shares
-
-
-def _single(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.float32)

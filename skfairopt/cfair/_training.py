@@ -15,21 +15,22 @@ from .._core.features import Features, SparseFeatures, resident
 from .._core.modules import build_module
 from .._core.runtime import draw_seed, resolve_device, seeded_globals, threads_for
 from .._core.targets import hold_out
-from ._figures import figures
+from ._figures import count, figures
 from ._layers import Adversaries, Encoder, Model, Players, draw_head, draw_layers
 from ._mixture import Snapshot, choose_weights
 from ._net import CFairNet, Watched
 from ._objective import VARIANTS, Outcomes, Weights, weigh
 
-_STEPS = 900
+_STEPS = 640
+_BATCHES_PER_EPOCH = 32
 _EPOCH_RANGE = (4, 100)
-_BATCH_RANGE = (512, 4096)
+_BATCH_RANGE = (512, 2048)
 _WIDEST = 32
 _BETAS = (0.5, 0.99)
 _ADVERSARY_SPEEDUP = 3
-_ADVERSARY_PRIOR = 1.0
+_ADVERSARY_DECAY = 64
 _MOST_PENALTY = 0.05
-_WATCHED_ROWS = 100_000
+_WATCHED_ROWS = 50_000
 _THREADED_BATCH_CELLS = 2**18
 _GPU_CELLS = 10**7
 
@@ -99,7 +100,7 @@ def _schedule(settings: Any, n_rows: int) -> tuple[int, int]:
     """The game takes about the same number of steps to settle, whatever the number of rows."""
     batch_size, max_epochs = settings.batch_size, settings.max_epochs
     if batch_size == "auto":
-        batch_size = np.clip(n_rows * _EPOCH_RANGE[0] // _STEPS, *_BATCH_RANGE)
+        batch_size = np.clip(math.ceil(n_rows / _BATCHES_PER_EPOCH), *_BATCH_RANGE)
     if max_epochs == "auto":
         max_epochs = np.clip(round(_STEPS / math.ceil(n_rows / batch_size)), *_EPOCH_RANGE)
     return int(batch_size), int(max_epochs)
@@ -138,8 +139,10 @@ def _optimizer(settings: Any, sample: torch.Tensor, n_rows: int) -> dict[str, An
     options = {"lr": settings.learning_rate, "optimizer__param_groups": groups}
     if settings.optimizer is not None:
         return options | {"optimizer": settings.optimizer}
-    # Adversaries that learn faster, and never slow down, stay close to their best response.
-    groups.append(("adversaries.*", {"lr": _ADVERSARY_SPEEDUP * settings.learning_rate, "scheduled": False, "weight_decay": _ADVERSARY_PRIOR / n_rows}))
+    # Adversaries that learn faster, and never slow down, stay close to their best response. Their decay
+    # matters only for a few hundred rows, where they would make the encoder chase sampling noise.
+    ahead = {"lr": _ADVERSARY_SPEEDUP * settings.learning_rate, "scheduled": False}
+    groups.append(("adversaries.*", ahead | {"weight_decay": _ADVERSARY_DECAY / n_rows**2}))
     return options | {"optimizer__betas": _BETAS}
 
 
@@ -150,7 +153,7 @@ def _mix(net: CFairNet, settings: Any) -> tuple[list[Snapshot], np.ndarray]:
     probabilities = [candidate.probabilities for candidate in candidates]
     weights = choose_weights(probabilities, outcomes, variant, settings.mu)
     decisions = np.tensordot(weights, probabilities, 1).argmax(axis=1)
-    for name, value in figures(outcomes, decisions).items():
+    for name, value in figures(count(outcomes, decisions)).items():
         net.history.record(f"mixture_{name}", value)
     if variant.adversarial and (decisions == decisions[0]).all():
         warnings.warn(
