@@ -17,8 +17,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from skfairopt import datasets
-from skfairopt.cfair import CFairClassifier
+from skfairopt import CFairClassifier, datasets
 from skfairopt.metrics import group_leak
 
 SEEDS = range(5)

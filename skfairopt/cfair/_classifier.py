@@ -196,7 +196,7 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         )
         self.preprocessing_.describe_on(self)
         self.snapshots_, self.snapshot_weights_, self.history_ = train(self, features, outcomes)
-        self.n_components_ = len(self.snapshots_[0].head[0][0])
+        self.n_components_ = self.snapshots_[0].head[0][0].shape[1]
         self.n_iter_ = len(self.history_)
         return self
 

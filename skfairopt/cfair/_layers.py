@@ -1,4 +1,8 @@
-"""The players: an encoder with a linear classifier on top, and adversaries behind a gradient reversal."""
+"""The players: an encoder with a linear classifier on top, and adversaries behind a gradient reversal.
+
+Behind the encoder's input, each sample is a column. With so few units and classes, products and softmaxes
+are faster along the long axis.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -24,7 +28,7 @@ class ReverseGradient(torch.autograd.Function):
 
 
 class Perceptron(nn.Module):
-    """Linear layers with ReLU between them. Weights are (inputs, outputs), so sparse rows multiply them."""
+    """Linear layers with ReLU between them. Weights are (outputs, inputs), and biases (outputs, 1)."""
 
     def __init__(self, layers: Sequence[Sequence[torch.Tensor]]) -> None:
         super().__init__()
@@ -40,7 +44,10 @@ class Perceptron(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for depth, (weight, bias) in enumerate(self.layers):
-            x = torch.addmm(bias, x.relu_() if depth else x, weight)
+            if x.is_sparse:
+                x = (x.T @ weight.T).T + bias
+            else:
+                x = torch.addmm(bias, weight, x.relu_() if depth else x)
         return x
 
 
@@ -48,7 +55,12 @@ class Encoder(Perceptron):
     """Ends in tanh: were z unbounded, the encoder could beat the adversaries by scaling it up."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return super().forward(x).tanh()
+        return super().forward(x.T).tanh()
+
+
+def encode(encoder: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """z, with a column for each row of x, from our encoder or the user's."""
+    return encoder(x) if isinstance(encoder, Encoder) else encoder(x).T
 
 
 def draw_layers(sizes: Sequence[int], generator: torch.Generator) -> list[list[torch.Tensor]]:
@@ -56,14 +68,14 @@ def draw_layers(sizes: Sequence[int], generator: torch.Generator) -> list[list[t
     return [
         [
             torch.empty(shape, dtype=torch.float32).uniform_(-1, 1, generator=generator) / n_in**0.5
-            for shape in ((n_in, n_out), (n_out,))
+            for shape in ((n_out, n_in), (n_out, 1))
         ]
         for n_in, n_out in pairwise(sizes)
     ]
 
 
 def _logits(shares: torch.Tensor) -> torch.Tensor:
-    return shares.clamp(min=1e-12).log()
+    return shares.clamp(min=1e-12).log().reshape(-1, 1)
 
 
 def draw_head(width: int, class_shares: torch.Tensor, generator: torch.Generator) -> Perceptron:
@@ -71,8 +83,8 @@ def draw_head(width: int, class_shares: torch.Tensor, generator: torch.Generator
 
     On a narrow z, random weights can start two classes so close that the adversaries erase the difference.
     """
-    draw = torch.randn(width, len(class_shares), generator=generator, dtype=torch.float32)
-    left, _, right = torch.linalg.svd(draw - draw.mean(dim=1, keepdim=True), full_matrices=False)
+    draw = torch.randn(len(class_shares), width, generator=generator, dtype=torch.float32)
+    left, _, right = torch.linalg.svd(draw - draw.mean(dim=0), full_matrices=False)
     return Perceptron([(_HEAD_GAIN * left @ right, _logits(class_shares))])
 
 
@@ -86,15 +98,15 @@ class Adversaries(nn.Module):
         super().__init__()
         self.n_adversaries, self.n_groups = shares.shape
         body, (weight, _) = draw_layers([width, hidden, shares.numel()], generator)
-        self.guess = Perceptron([body, (weight, _logits(shares).flatten())])
+        self.guess = Perceptron([body, (weight, _logits(shares))])
 
     def forward(self, z: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """Each row's logits over the groups, from the adversary of its label."""
+        """Each sample's logits over the groups, from the adversary of its label."""
         logits = self.guess(z)
         if self.n_adversaries == 1:
             return logits
-        own = labels.view(-1, 1, 1).expand(-1, 1, self.n_groups)
-        return logits.view(-1, self.n_adversaries, self.n_groups).gather(1, own).squeeze(1)
+        own = labels.expand(1, self.n_groups, -1)
+        return logits.view(self.n_adversaries, self.n_groups, -1).gather(0, own).squeeze(0)
 
 
 class Model(nn.Module):
@@ -105,7 +117,7 @@ class Model(nn.Module):
         self.encoder, self.head = encoder, head
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        z = self.encoder(x)
+        z = encode(self.encoder, x)
         return self.head(z), z
 
 
@@ -116,16 +128,13 @@ class Players(nn.Module):
         super().__init__()
         self.model, self.adversaries = model, adversaries
 
-    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.model(x)
-
-
-# With few classes, a softmax down the columns of the transpose is several times faster on a CPU.
-def softmax(logits: torch.Tensor) -> torch.Tensor:
-    return logits.T.softmax(0).T
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The logits by row, as skorch's callbacks read them; then the logits and z by column."""
+        logits, z = self.model(x)
+        return logits.T, logits, z
 
 
 def weighted_cross_entropy(logits: torch.Tensor, target: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """The mean of weight times loss."""
-    chosen = logits.T.log_softmax(0).gather(0, target.unsqueeze(0)).squeeze(0)
-    return chosen.dot(weights) / -len(weights)
+    chosen = logits.log_softmax(0).gather(0, target.unsqueeze(0)).squeeze(0)
+    return chosen.dot(weights / -len(weights))

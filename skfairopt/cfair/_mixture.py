@@ -12,7 +12,7 @@ import torch
 from .._core.features import Features, chunks
 from .._core.storage import storable
 from ._figures import count, figures
-from ._layers import Encoder, Model, Perceptron, softmax
+from ._layers import Encoder, Model, Perceptron, encode
 from ._objective import Outcomes, Variant
 
 Votes = tuple[int, ...]
@@ -66,11 +66,11 @@ def blend(
     parts = []
     for chunk in chunks(features.to(device), _GPU_CHUNK_ROWS if device.type == "cuda" else _CPU_CHUNK_ROWS):
         x = chunk.to(dtype)
-        outputs = [encoder(x).double() for encoder, _ in models]
+        outputs = [encode(encoder, x).double() for encoder, _ in models]
         if classify:
-            outputs = [softmax(head(z)) for (_, head), z in zip(models, outputs, strict=True)]
-        parts.append(np.einsum("s,s...->...", weights, torch.stack(outputs).cpu().numpy()))
-    return np.concatenate(parts)
+            outputs = [head(z).softmax(0) for (_, head), z in zip(models, outputs, strict=True)]
+        parts.append(np.einsum("s,skn->nk", weights, torch.stack(outputs).cpu().numpy()))
+    return np.ascontiguousarray(np.concatenate(parts))
 
 
 def choose_weights(

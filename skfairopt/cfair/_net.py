@@ -12,7 +12,7 @@ import torch
 from .._core.batches import Batch, Batches, Rows
 from .._core.net import ClassifierNet
 from ._figures import count, figures
-from ._layers import Model, Players, ReverseGradient, softmax, weighted_cross_entropy
+from ._layers import Model, Players, ReverseGradient, weighted_cross_entropy
 from ._objective import Outcomes
 
 # Snapshots are spaced so that this many would span the training.
@@ -71,9 +71,12 @@ class CFairNet(ClassifierNet):
         self.strength_ = torch.zeros((), dtype=torch.float32, device=self.device)
         self.candidates_: deque[Candidate] = deque(maxlen=self.n_snapshots)
 
+    def before_step(self, dataset: Rows, rows: torch.Tensor) -> None:
+        self.strength_.fill_(self.mu * min(1.0, self.steps_done_ / max(1.0, self.warmup * self.total_steps_)))
+
     def losses(self, y_pred: Any, y: torch.Tensor, X: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         """The task loss, then the adversaries' if there are any."""
-        logits, z = y_pred
+        _, logits, z = y_pred
         task_weight, adversary_weight, _ = X["weights"].unbind(1)
         task = weighted_cross_entropy(logits, y, task_weight)
         if self.module_.adversaries is None:
@@ -83,10 +86,9 @@ class CFairNet(ClassifierNet):
 
     def train_step_single(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         X, y = batch
-        self.strength_.add_(self.mu / max(1.0, self.warmup * self.total_steps_)).clamp_(max=self.mu)
         y_pred = self.infer(X)
         losses = self.losses(y_pred, y, X)
-        torch.autograd.backward(losses)
+        sum(losses[1:], losses[0]).backward()
         return {"loss": self._standing(losses, X), "y_pred": y_pred}
 
     def get_loss(self, y_pred: Any, y_true: torch.Tensor, X: Any = None, training: bool = False) -> Any:
@@ -136,9 +138,9 @@ class CFairNet(ClassifierNet):
         logits, sums = [], []
         for X, y in _in_order(rows):
             y_pred = self.infer(X)
-            logits.append(y_pred[0])
+            logits.append(y_pred[1])
             sums.append(torch.stack(self.losses(y_pred, y, X)) * len(y))
-        probabilities = softmax(torch.cat(logits)).cpu().numpy()
+        probabilities = torch.cat(logits, dim=1).softmax(0).T.cpu().numpy()
         return probabilities, (torch.stack(sums).sum(0) / len(rows)).tolist()
 
     def late_snapshots(self) -> list[Candidate]:

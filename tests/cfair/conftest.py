@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skfairopt.cfair import CFairClassifier
+from skfairopt import CFairClassifier
 
 
 def draw_people(n_rows, seed=0, n_classes=2, n_groups=2):

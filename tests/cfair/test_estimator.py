@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from skfairopt.cfair import CFairClassifier
+from skfairopt import CFairClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts one class")
 
@@ -44,7 +44,9 @@ def test_outputs_are_the_weighted_means_of_the_snapshots(people, fitted):
     x = fitted.preprocessing_.transform(fitted.preprocessing_.read(X, ""))[:].double().numpy()
     codes, chances = [], []
     for snapshot in fitted.snapshots_:
-        (w1, b1), (w2, b2), (w3, b3) = [(w.numpy(), b.numpy()) for w, b in snapshot.encoder + snapshot.head]
+        (w1, b1), (w2, b2), (w3, b3) = [
+            (w.numpy().T, b.numpy().T) for w, b in snapshot.encoder + snapshot.head
+        ]
         codes.append(np.tanh(np.maximum(x @ w1 + b1, 0) @ w2 + b2))
         odds = np.exp(codes[-1] @ w3 + b3)
         chances.append(odds / odds.sum(axis=1, keepdims=True))

@@ -33,6 +33,8 @@ def make_game(variant):
     net = CFairNet(players, n_classes=CLASSES, mu=MU, warmup=0, n_snapshots=1, watched={}, seed=0)
     net.initialize().total_steps_ = 1
     net.on_train_begin(net)
+    net.steps_done_ = 1
+    net.before_step(None, None)
     extras = {name: torch.from_numpy(values) for name, values in weights.per_row.items()}
     rows = Rows(torch.randn(4000, 5, generator=generator), torch.from_numpy(outcomes.labels), **extras)
     return net, rows, torch.from_numpy(outcomes.weights).float()
@@ -45,8 +47,8 @@ def written_out_losses(players, x, y, a, w, variant):
         return (w * losses)[mask].sum() / w[mask].sum()
 
     everyone = torch.ones_like(y, dtype=torch.bool)
-    logits, z = players(x)
-    errors, guesses = cross_entropy(logits, y, reduction="none"), players.adversaries.guess(z)
+    logits, _, z = players(x)
+    errors, guesses = cross_entropy(logits, y, reduction="none"), players.adversaries.guess(z).T
     task = mean(errors, everyone)
     if variant == "cfair":
         task = sum(mean(errors, y == k) for k in range(CLASSES)) / CLASSES
@@ -86,8 +88,9 @@ def test_batches_that_lack_classes_and_groups_add_up_to_the_whole_loss():
 def test_mu_rises_through_the_warmup():
     net, rows, _ = make_game("cfair")
     net.warmup, net.total_steps_, strengths = 0.5, 6, []
-    for _ in range(4):
-        net.train_step_single(rows[:10])
+    for step in range(1, 5):
+        net.steps_done_ = step
+        net.before_step(rows, None)
         strengths.append(float(net.strength_))
     assert strengths == pytest.approx([1, 2, 3, 3])
 

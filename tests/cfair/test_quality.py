@@ -5,8 +5,7 @@ from fairlearn.metrics import demographic_parity_difference, equalized_odds_diff
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import cross_val_predict
 
-from skfairopt import datasets
-from skfairopt.cfair import CFairClassifier
+from skfairopt import CFairClassifier, datasets
 from skfairopt.metrics import group_leak
 
 

@@ -1,4 +1,6 @@
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,3 +95,11 @@ def test_ctrl_c_propagates(people, quick):
 
     with pytest.raises(KeyboardInterrupt):
         quick(callbacks=[Interrupt()]).fit(*people(100))
+
+
+def test_the_papers_settings_train(people, quick):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cfair" / "variants.py"))
+    X, y = people(2000)
+    model = quick(mu=1, **example["PAPER"]["COMPAS"]).fit(X, y)
+    assert model.n_components_ == 10 and [snapshot.epoch for snapshot in model.snapshots_] == [50]
+    assert model.score(X, y) > 0.75
