@@ -1,9 +1,10 @@
 """RateConstrainedClassifier."""
 
 import copy
+import math
 import numbers
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -24,26 +25,24 @@ from .._core.storage import public
 from .._core.table import Table
 from .._core.targets import fit_labels, read_weights
 from ..exceptions import InfeasibleError, InfeasibleWarning
-from . import _confidence, _verdict
 from ._cells import Cells
-from ._checks import Check
-from ._finishing import Candidate, Finisher
+from ._confidence import split
+from ._fitting import THREADED, Fitting
 from ._games import GAMES, Game
 from ._plan import Plan
 from ._reporting import build_report
 from ._sample import Sample, read_sample
-from ._snapshots import Mixture, Snapshot, draw, snapshot_probabilities
+from ._snapshots import Mixture, draw, snapshot_probabilities
 from ._stacking import fit_stack, joined
 from ._training import Network, Trainer
 
-RAMPS = Ramps()
+_RAMPS = Ramps(bins=32, gain=1.5, max_width=256)
 _CHOICES = {
     "on_infeasible": ("raise", "warn"),
     "selection": ("last", "best", "shrink"),
     "randomized": (False, True),
 }
-# Encoded table sizes above which several threads, and a GPU, repay their overhead.
-_THREADED, _ON_GPU = 2 * 10**7, 5 * 10**7
+_ON_GPU = 5 * 10**7  # entries of the encoded table, above which a GPU repays its start-up
 
 
 @public("skfairopt")
@@ -184,23 +183,41 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         InfeasibleError
             If no model meets the constraints, or only a nearly constant one does.
         """
+        failure = next(self._fit_each([self.constraints], X, y, sample_weight, sensitive_features))
+        if failure is not None:
+            if self.on_infeasible == "raise":
+                raise InfeasibleError(failure, copy.copy(self))
+            warnings.warn(failure, InfeasibleWarning, stacklevel=3)
+        return self
+
+    def _fit_each(
+        self,
+        constraint_sets: list[Any],
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        sensitive_features: Any = None,
+    ) -> Iterator[str | None]:
+        """Fit under each set of constraints in turn, yielding None or the reason for failure.
+
+        The sets must differ only in their bounds: they share the features, and each continues the last run.
+        """
         self._check_params()
         table = read_for_fit(X, self.preprocessor)
         weights = read_weights(sample_weight, len(table))
         self.classes_, labels = fit_labels(y, len(table), weights)
         sensitive = Sensitive(table, self.sensitive_columns, sensitive_features, y)
         sample = Sample(table, self.classes_, labels, weights, sensitive, strict=True)
-        cells = Cells(Plan(self.objective, self.constraints, sample, self.pos_label))
-        cells.refuse_empty_rates()
-
-        candidate, failure = self._fit_mixture(sample, y, cells)
-        self.snapshots_, self.snapshot_weights_ = candidate.mixture.snapshots, candidate.mixture.weights
-        self._randomized_, self.feasible_ = bool(self.randomized), failure is None
-        if failure is not None:
-            if self.on_infeasible == "raise":
-                raise InfeasibleError(failure, copy.copy(self))
-            warnings.warn(failure, InfeasibleWarning, stacklevel=3)
-        return self
+        seed, fitting = draw_seed(self.random_state), None
+        for constraints in constraint_sets:
+            cells = Cells(Plan(self.objective, constraints, sample, self.pos_label))
+            cells.refuse_empty_rates()
+            choosing, testing = split(cells, self.confidence, seed)
+            fitting = fitting or self._prepare(sample, y, choosing, seed)
+            candidate, self.history_, failure = fitting.run(cells, choosing, testing)
+            self.snapshots_, self.snapshot_weights_ = candidate.mixture.snapshots, candidate.mixture.weights
+            self._randomized_, self.feasible_ = fitting.randomized, failure is None
+            yield failure
 
     def _check_params(self) -> None:
         for name, choices in _CHOICES.items():
@@ -213,40 +230,6 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
                     getattr(self, name), name, numbers.Real, min_val=0, max_val=1, include_boundaries=edges
                 )
 
-    def _fit_mixture(self, sample: Sample, y: Any, cells: Cells) -> tuple[Candidate, str | None]:
-        seed, checks = draw_seed(self.random_state), cells.plan.checks
-        choosing, testing = cells, None
-        if self.confidence is not None and checks:
-            _confidence.refuse_untestable(checks)
-            choosing, testing = _confidence.split(cells, np.random.default_rng(seed))
-        learned, deployed = self._fit_features(sample, y, choosing, seed)
-        size = int(np.prod(learned.shape))
-        device = resolve_device(self.device, large=size > _ON_GPU)
-
-        with threads_for(large=size > _THREADED):
-            trainer = self._trainer(resident(learned, device), device, seed)
-            features = trainer.features if deployed is learned else resident(deployed, device)
-            finisher = Finisher(features, device, choosing, bool(self.randomized), seed)
-
-            def train(checks: list[Check]) -> list[Snapshot]:
-                net = trainer.run(choosing, checks, 12 if checks else 0)
-                self.history_ = net.history
-                return [*net.snapshots, net.snapshot()]
-
-            def refit(fewer: list[Check]) -> Candidate:
-                net = replace(trainer, callbacks=None, verbose=0).run(choosing, fewer, 0)
-                return finisher.finish([net.snapshot()], fewer, "last")
-
-            if testing is None or self.confidence is None:
-                candidate, failure = finisher.finish(train(checks), checks, self.selection), None
-            else:
-                candidate, failure = _confidence.certify(
-                    checks, testing, finisher, train, self.selection, self.confidence
-                )
-                candidate.measured = cells.measure(candidate.decisions, candidate.probabilities)
-            failure = failure or _verdict.miss(candidate, checks, cells)
-            return candidate, failure or _verdict.collapse(candidate, checks, cells, refit)
-
     def _fit_features(self, sample: Sample, y: Any, cells: Cells, seed: int) -> tuple[Features, Features]:
         """The features that training sees, and those that `predict` will."""
         table, factors = sample.table, cells.plan.factors
@@ -258,7 +241,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
             if f.kind == "reference" and not hasattr(f.source, "predict")
         ]
         rows = np.flatnonzero(cells.weights)
-        fit = partial(fit_preprocessing, self.preprocessor, ramps=RAMPS, hidden=hidden)
+        fit = partial(fit_preprocessing, self.preprocessor, ramps=_RAMPS, hidden=hidden)
         if len(rows) == len(table):
             self._preprocessing_, features = fit(table, y)
         else:
@@ -276,17 +259,24 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         )
         return joined(features, unseen), joined(deployed, seen)
 
-    def _trainer(self, features: Features, device: Any, seed: int) -> Trainer:
+    def _prepare(self, sample: Sample, y: Any, cells: Cells, seed: int) -> Fitting:
         module = Network() if self.module is None else self.module
         if isinstance(module, str):
             module = choose("module", module, {"linear": partial(Network, hidden_units=0)}, Network)
+        game = choose("game", self.game, GAMES, Game)
+        learned, deployed = self._fit_features(sample, y, cells, seed)
+        size = math.prod(learned.shape)
+        device = resolve_device(self.device, large=size > _ON_GPU)
+        with threads_for(large=size > THREADED):
+            features = resident(learned, device)
+            deployed = features if deployed is learned else resident(deployed, device)
         encoder = self._preprocessing_.encoder
-        return Trainer(
+        trainer = Trainer(
             features=features,
             ramps=encoder.ramp_columns if isinstance(encoder, TableEncoder) else slice(0, 0),
             residual=self._stack_ is not None,
             module=module,
-            game=choose("game", self.game, GAMES, Game),
+            game=game,
             learning_rate=self.learning_rate,
             max_epochs=self.max_epochs,
             batch_size=self.batch_size,
@@ -297,6 +287,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
             seed=seed,
             verbose=self.verbose,
         )
+        return Fitting(trainer, deployed, bool(self.randomized), self.selection, self.confidence)
 
     def _read(self, X: Any) -> Table:
         check_is_fitted(self)
@@ -307,7 +298,8 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         features = self._preprocessing_.transform(table)
         if self._stack_ is not None:
             features = self._stack_.features(self._preprocessing_, table, features, self.classes_)
-        return function(features, inference_device(self.device, large=np.prod(features.shape) > _ON_GPU))
+        size = math.prod(features.shape)
+        return function(features, inference_device(self.device, large=size > _ON_GPU))
 
     @property
     def _mixture(self) -> Mixture:

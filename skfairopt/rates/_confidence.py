@@ -22,7 +22,7 @@ HELD_OUT = 0.3
 _LADDER = (2.3, 1.8, 1.45, 1.2)
 
 
-def refuse_untestable(checks: list[Check]) -> None:
+def _refuse_untestable(checks: list[Check]) -> None:
     for check in checks:
         if any(node.name != "roc_auc" for form in check.forms for node in form.find(Ranking)):
             raise ValueError(
@@ -31,8 +31,12 @@ def refuse_untestable(checks: list[Check]) -> None:
             )
 
 
-def split(cells: Cells, rng: np.random.Generator) -> tuple[Cells, Cells]:
+def split(cells: Cells, confidence: float | None, seed: int) -> tuple[Cells, Cells | None]:
     """The rows that choose the model, and an unweighted sample of the population that tests it."""
+    if confidence is None or not cells.plan.checks:
+        return cells, None
+    _refuse_untestable(cells.plan.checks)
+    rng = np.random.default_rng([seed, 1])
     held = rng.random(len(cells.weights)) < HELD_OUT
     # Keeping rows in proportion to their weight leaves binomial counts, for which the test is exact.
     tested = held & (rng.random(len(held)) * cells.weights.max() < cells.weights)

@@ -12,7 +12,7 @@ from ._snapshots import Snapshot, by_class
 _SAMPLE_ROWS, _ROWS_PER_CELL = 4000, 50
 _WIDEST_BASIS = 1200
 _MOST_DIRECTIONS, _MOST_ENTRIES = 200, 10**8
-RIDGE = 10.0
+_RIDGE = 10.0
 
 
 @dataclass
@@ -77,7 +77,7 @@ def find_directions(
         [cells.hits[atoms][:, k :: cells.n_classes] @ by_cell.numpy() for k in range(cells.n_classes)]
     )
     pulls = np.diff(pulls, axis=0) if n_outputs == 1 else pulls - pulls.mean(axis=0)
-    ridge = RIDGE / (len(rows) * float(curvature.mean())) * torch.eye(len(gram))
+    ridge = _RIDGE / (len(rows) * float(curvature.mean())) * torch.eye(len(gram))
     steps = torch.linalg.solve(gram + ridge, torch.as_tensor(pulls).permute(2, 0, 1).flatten(1))
     most = int(np.clip(_MOST_ENTRIES // (len(cells.of_row) * n_outputs), 4, _MOST_DIRECTIONS))
     steps = _whitened(steps.view(len(gram), n_outputs, len(atoms)), gram, most).float()

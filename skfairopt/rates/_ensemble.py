@@ -72,13 +72,17 @@ class Penalty:
 
     At the best strength, a part's penalty alpha·‖w‖² equals its optimism: how much better it explains the
     rows that it learned than the same rows unseen. That is MacKay's evidence rule, with the number of
-    effective parameters measured by cross-fitting. `adapt` moves each strength towards that balance.
+    effective parameters measured by cross-fitting. `adapt` moves each strength towards that balance,
+    counting the optimism `caution` times.
     """
 
     START, LEAST, MOST = (10.0, 30.0, 10.0), 0.3, 3000.0  # in units of 1 / rows
     PACE = 0.4
 
-    def __init__(self, module: Ensemble, ramps: slice, n_rows: float, fixed: float | None) -> None:
+    def __init__(
+        self, module: Ensemble, ramps: slice, n_rows: float, fixed: float | None, caution: float
+    ) -> None:
+        self.caution = caution
         self.module, self.ramps, self.n_rows, self.adapts = module, ramps, n_rows, fixed is None
         self.alphas = module.first.new_tensor([c / n_rows if fixed is None else fixed for c in self.START])
         self.optimism = torch.zeros_like(self.alphas)
@@ -99,7 +103,7 @@ class Penalty:
 
     @torch.no_grad()
     def adapt(self, x: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> None:
-        """`weights` is (members, 1, rows), sums to about one, and is zero where a member skips a row."""
+        """`weights` is (members, 1, rows), and zero where a member skips a row."""
         linear, hidden = self.module.paths(x)
         scores = self.module.combine(x, linear, hidden)
         if self.module.n_outputs == 1:
@@ -113,12 +117,12 @@ class Penalty:
             torch.zeros_like(linear) if x.is_sparse else torch.einsum("bd,dmo->mob", x[:, self.ramps], curves)
         )
         parts = torch.stack([linear - curved, curved, hidden])
-        contrast = (weights - (weights == 0) * weights.sum(dim=0)) * residuals
+        contrast = (weights - (weights == 0) * weights.sum(dim=0)) * residuals / weights.sum()
         self.optimism.lerp_(((parts - parts.mean(dim=3, keepdim=True)) * contrast).sum(dim=(1, 2, 3)), 0.5)
 
         on_curves = curves.square().sum()
         norms = [coefficients.square().sum() - on_curves, on_curves, self.module.second.square().sum()]
-        paid = self.alphas * torch.stack(norms) / MEMBERS
+        paid = self.alphas * torch.stack(norms) / MEMBERS / self.caution
         imbalance = (self.optimism - paid) / (self.optimism.abs() + paid + 0.3 / self.n_rows)
         self.alphas.mul_((self.PACE * imbalance).exp()).clamp_(
             self.LEAST / self.n_rows, self.MOST / self.n_rows

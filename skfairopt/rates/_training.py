@@ -12,7 +12,7 @@ from sklearn.utils import check_scalar
 
 from .._core.batches import Rows
 from .._core.description import Description
-from .._core.features import Features, as_tensor, take
+from .._core.features import Features, SparseFeatures, as_tensor, take
 from .._core.modules import build_module
 from .._core.runtime import seeded_globals
 from .._core.storage import public
@@ -27,11 +27,11 @@ from ._program import Program, linear_matrix
 from ._relaxation import Costs, Relaxation, proxy_of
 from ._sampling import CellBatches, draws_per_batch, folds, quotas, standing_in
 
-STEPS = 300
-LR = 0.02
-VAR_LR = 0.02
-PACE_POWER = 0.5
-BATCH = 512
+_STEPS = 300
+_VARIABLE_GROUPS = [
+    ("relaxation.variables", {"lr": 0.02, "weight_decay": 0.0}),
+    ("relaxation.thresholds", {"lr": 0.05, "weight_decay": 0.0}),
+]
 
 
 @public("skfairopt.rates")
@@ -78,31 +78,30 @@ class Trainer:
     seed: int
     verbose: int
 
-    def run(self, cells: Cells, checks: list[Check], n_snapshots: int) -> RateNet:
-        """Train on the rows that have weight in `cells`."""
-        plan, own = cells.plan, isinstance(self.module, Network)
+    def run(
+        self, cells: Cells, checks: list[Check], n_snapshots: int, earlier: RateNet | None = None
+    ) -> RateNet:
+        """Train on the rows that have weight in `cells`, continuing an `earlier` run with other bounds."""
+        own = isinstance(self.module, Network)
         program = Program(_training_objective(cells), checks)
+        has_variables = bool(program.starts or cells.plan.rankings)
         n_rows = int(np.count_nonzero(cells.weights))
-        usual = int(np.clip(n_rows // 200, BATCH, 4096)) if own else int(np.clip(n_rows // 50, 128, 512))
+        usual = int(np.clip(n_rows // 200, 512, 4096) if own else np.clip(n_rows // 50, 128, 512))
         batch_size = auto_or(self.batch_size, "batch_size", numbers.Integral, 1, usual)
         train, valid, quota = self._rows(cells, MEMBERS if own else 1, batch_size)
-        steps = (STEPS if own else 600) * (2 if program.starts or plan.rankings else 1)
-        epochs = max(2, math.ceil(steps / math.ceil(len(train) / batch_size)))
+        steps = _STEPS * (1 if own else 2) * (2 if has_variables else 1) / (3 if earlier else 1)
+        epochs = max(1 if earlier else 2, round(steps / math.ceil(len(train) / batch_size)))
+        rate = auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, 0.02 if own else 0.01)
 
-        relaxation = Relaxation(program, cells)
-        features = (
-            self._constraint_features(program, cells) if isinstance(self.game, NetworkLagrangian) else None
-        )
-        multipliers = self.game.start(len(program.rows) - 1, features)
-        referee = Referee(
-            relaxation, Costs(relaxation.forms, cells, cells.totals), multipliers, _paces(program, cells)
-        )
-        groups = [
-            (f"relaxation.{name}", {"lr": rate, "weight_decay": 0.0})
-            for name, rate in (("variables", VAR_LR), ("thresholds", 0.05))
-        ]
+        referee = self._referee(program, cells)
         with contextlib.nullcontext() if own else seeded_globals(self.seed, self.device):
-            module, penalty = self._own_module(cells) if own else (self._users_module(cells), None)
+            if earlier:
+                module, penalty = earlier.module_, earlier.penalty
+                referee.load_state_dict(earlier.criterion_.state_dict())
+            else:
+                module, penalty = (
+                    self._own_module(cells, bool(checks)) if own else (self._users_module(cells), None)
+                )
             net = RateNet(
                 module,
                 penalty=penalty,
@@ -110,21 +109,33 @@ class Trainer:
                 n_snapshots=n_snapshots,
                 n_classes=cells.n_classes,
                 criterion=referee,
-                lr=auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, LR if own else 0.01),
+                lr=rate / (2 if earlier else 1),
                 optimizer__betas=(0.9, 0.99),
                 optimizer__weight_decay=0.0 if own else 10 / n_rows,
-                optimizer__param_groups=groups if program.starts or plan.rankings else [],
+                optimizer__param_groups=_VARIABLE_GROUPS if has_variables else [],
                 max_epochs=auto_or(self.max_epochs, "max_epochs", numbers.Integral, 1, epochs),
                 batch_size=batch_size,
                 iterator_train=CellBatches,
                 iterator_train__quota=quota,
-                graphed=own and not relaxation.terms and not train[:1][0]["X"].is_sparse,
+                graphed=own
+                and not referee.relaxation.terms
+                and not isinstance(self.features, SparseFeatures),
                 callbacks=self.callbacks,
                 device=self.device,
                 seed=self.seed,
                 verbose=self.verbose,
             )
             return net.run(train, valid)
+
+    def _referee(self, program: Program, cells: Cells) -> Referee:
+        relaxation = Relaxation(program, cells)
+        features = (
+            self._constraint_features(program, cells) if isinstance(self.game, NetworkLagrangian) else None
+        )
+        multipliers = self.game.start(len(program.rows) - 1, features)
+        return Referee(
+            relaxation, Costs(relaxation.forms, cells, cells.totals), multipliers, _paces(program, cells)
+        )
 
     def _rows(self, cells: Cells, members: int, batch_size: int) -> tuple[Rows, Rows | None, np.ndarray]:
         rng = np.random.default_rng(self.seed)
@@ -139,11 +150,12 @@ class Trainer:
 
         unseen = folds(cells, learning, members, rng)[:, None] == np.arange(members)
         learns = learning[:, None] & (~unseen if members > 1 else True)
-        judges = unseen
+        # The bound must hold on these rows and should on new ones, so seen and unseen scores count equally.
+        judges = learns + max(1, members - 1) * unseen.astype(np.uint8)
         if judging.any():
             # A cell too small to spare a row is judged on the rows that it has.
             spared = np.bincount(cells.of_row[judging], minlength=cells.size) > 0
-            judges = judging[:, None] | (unseen & ~spared[cells.of_row, None])
+            judges = np.where(spared[cells.of_row, None], judging[:, None], judges)
         sizes = np.bincount(cells.of_row[training], minlength=cells.size)
         quota = quotas(cells, sizes, batch_size)
         chances = draws_per_batch(sizes, quota, batch_size)
@@ -160,7 +172,7 @@ class Trainer:
         )
         return train, valid if len(valid) else None, quota
 
-    def _own_module(self, cells: Cells) -> tuple[Ensemble, Penalty]:
+    def _own_module(self, cells: Cells, constrained: bool) -> tuple[Ensemble, Penalty]:
         width, n_classes = self.features.shape[1], cells.n_classes
         if len(self.features.shape) != 2:
             raise ValueError("Rows of several dimensions, such as images, need your own `module=`.")
@@ -171,7 +183,9 @@ class Trainer:
         module = Ensemble(width, units, prior, torch.Generator().manual_seed(self.seed), self.residual)
         n_rows = cells.weights.sum() ** 2 / (cells.weights**2).sum()
         fixed = auto_or(self.module.alpha, "alpha", numbers.Real, 0, None)
-        return module, Penalty(module.to(self.device), self.ramps, n_rows, fixed)
+        # A rate on few rows is memorised sooner than the loss on all of them.
+        caution = 1 + 1 / (1 + cells.rows.min() / 500) if constrained else 1.0
+        return module, Penalty(module.to(self.device), self.ramps, n_rows, fixed, caution)
 
     def _users_module(self, cells: Cells) -> torch.nn.Module:
         sample = self.features[:2].to_dense().cpu()
@@ -221,4 +235,4 @@ def _paces(program: Program, cells: Cells) -> np.ndarray:
     costs = _costs(program, cells)[1:]
     shares = np.repeat(cells.cell_weights, cells.n_classes) * cells.weights.sum()
     leverage = costs.multiply(costs) @ shares
-    return np.where(leverage > 0, 8 / np.maximum(leverage, 1), 1.0) ** PACE_POWER
+    return np.sqrt(np.where(leverage > 0, 8 / np.maximum(leverage, 1), 1.0))

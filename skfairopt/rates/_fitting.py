@@ -1,0 +1,59 @@
+"""The course of a fit: train, finish, test and judge."""
+
+import math
+from dataclasses import dataclass, replace
+
+from skorch.history import History
+
+from .._core.features import Features
+from .._core.runtime import threads_for
+from ._cells import Cells
+from ._checks import Check
+from ._confidence import certify
+from ._finishing import Candidate, Finisher
+from ._net import RateNet
+from ._snapshots import Snapshot
+from ._training import Trainer
+from ._verdict import collapse, miss
+
+THREADED = 2 * 10**7  # entries of the encoded table, above which several threads repay their overhead
+_SNAPSHOTS = 12
+
+
+@dataclass
+class Fitting:
+    """`features` are the training rows as `predict` will see them. A second `run` continues the first."""
+
+    trainer: Trainer
+    features: Features
+    randomized: bool
+    selection: str
+    confidence: float | None
+    net: RateNet | None = None
+
+    def run(
+        self, cells: Cells, choosing: Cells, testing: Cells | None
+    ) -> tuple[Candidate, History, str | None]:
+        """The model, its history, and the reason why it does not keep its promise, if it does not."""
+        checks, trainer = cells.plan.checks, self.trainer
+        finisher = Finisher(self.features, trainer.device, choosing, self.randomized, trainer.seed)
+
+        def train(checks: list[Check]) -> list[Snapshot]:
+            self.net = trainer.run(choosing, checks, _SNAPSHOTS, self.net)
+            return [*self.net.snapshots, self.net.snapshot()]
+
+        def refit(fewer: list[Check]) -> Candidate:
+            net = replace(trainer, callbacks=None, verbose=0).run(choosing, fewer, 0)
+            return finisher.finish([net.snapshot()], fewer, "last")
+
+        with threads_for(large=math.prod(self.features.shape) > THREADED):
+            if testing is None or self.confidence is None:
+                candidate, failure = finisher.finish(train(checks), checks, self.selection), None
+            else:
+                candidate, failure = certify(
+                    checks, testing, finisher, train, self.selection, self.confidence
+                )
+                candidate.measured = cells.measure(candidate.decisions, candidate.probabilities)
+            failure = failure or miss(candidate, checks, cells) or collapse(candidate, checks, cells, refit)
+        assert self.net is not None
+        return candidate, self.net.history, failure
