@@ -42,12 +42,15 @@ class Perceptron(nn.Module):
     def layers(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         return [(getattr(self, weight), getattr(self, bias)) for weight, bias in self.names]
 
+    def activate(self, x: torch.Tensor) -> torch.Tensor:
+        return x.relu_()
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for depth, (weight, bias) in enumerate(self.layers):
             if x.is_sparse:
                 x = (x.T @ weight.T).T + bias
             else:
-                x = torch.addmm(bias, weight, x.relu_() if depth else x)
+                x = torch.addmm(bias, weight, self.activate(x) if depth else x)
         return x
 
 
@@ -56,6 +59,13 @@ class Encoder(Perceptron):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return super().forward(x.T).tanh()
+
+
+class Guesser(Perceptron):
+    """While z is fair the best guess is a constant, which kills ReLU units for good. |x| cannot die."""
+
+    def activate(self, x: torch.Tensor) -> torch.Tensor:
+        return x.abs()
 
 
 def encode(encoder: nn.Module, x: torch.Tensor) -> torch.Tensor:
@@ -98,7 +108,7 @@ class Adversaries(nn.Module):
         super().__init__()
         self.n_adversaries, self.n_groups = shares.shape
         body, (weight, _) = draw_layers([width, hidden, shares.numel()], generator)
-        self.guess = Perceptron([body, (weight, _logits(shares))])
+        self.guess = Guesser([body, (weight, _logits(shares))])
 
     def forward(self, z: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Each sample's logits over the groups, from the adversary of its label."""

@@ -139,3 +139,11 @@ def test_the_mixture_cancels_opposite_swings_and_drops_a_bad_last_snapshot():
 
     assert weights[2] == 0
     assert gap(np.tensordot(weights, probabilities, 1)) < 0.3 * min(map(gap, probabilities))
+
+
+def test_an_adversary_whose_units_are_all_negative_still_reaches_the_encoder():
+    net, rows, _ = make_game("cfair")
+    net.module_.adversaries.guess.bias0.data.fill_(-5)
+    X, y = rows[:]
+    net.losses(net.infer(X), y, X)[1].backward()
+    assert net.module_.model.encoder.weight0.grad.abs().sum() > 0
