@@ -50,7 +50,7 @@ class FistaUpdate(IstaUpdate):
         return {"x": x, "y": torch.addcmul(x, (t - 1) / next_t, moved), "t": next_t}
 
 
-class FallbackUpdate(FistaUpdate):
+class ScaledFistaUpdate(FistaUpdate):
     """Restarted FISTA, with each coordinate's step suited to its column's length."""
 
     def __init__(self) -> None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ._classical import FallbackUpdate
+from ._classical import ScaledFistaUpdate
 from ._finish import finish
 from ._objectives import Lasso, Problems
+from ._splitting import AdmmUpdate
 from ._update import State, Update
 
 _CHECK_EVERY = 4
@@ -67,36 +68,49 @@ def solve(update: Update, problems: Problems, x0: Tensor | None, settings: Setti
         rows = (~(ledger.error <= settings.tol)).nonzero()[:, 0]
         if len(rows):
             unsolved = problems if len(rows) == len(problems) else problems.take(rows)
-            _Run(update, unsolved, rows, ledger, settings, offset=0).complete()
+            updates = [update, *(_fallbacks(problems) if settings.safeguard else [])]
+            _Run(updates, unsolved, rows, ledger, settings, offset=0).complete()
     return ledger
 
 
+def _fallbacks(problems: Problems) -> list[Update]:
+    """Convergent methods. ADMM comes first where it applies, since bad conditioning slows it less."""
+    if not isinstance(problems, Lasso):
+        return [ScaledFistaUpdate()]
+    admm = AdmmUpdate()
+    admm.convergent = True
+    return [admm, ScaledFistaUpdate()]
+
+
 def step_work(update: Update, problems: Problems) -> float:
-    width = problems.signals.element_size() / 4
-    return 2 * problems.matrix.product_work + width * update.coordinate_work * problems.matrix.n
+    matrix, width = problems.matrix, problems.signals.element_size() / 4
+    return 2 * matrix.product_work + width * (
+        update.coordinate_work * matrix.n + problems.entry_work * matrix.m
+    )
 
 
 class _Run:
-    """One update on the problems that it has neither solved nor lost, from iteration `offset` on."""
+    """The first of `updates` on a batch, from iteration `offset` on. What it fails goes to the next."""
 
     def __init__(
         self,
-        update: Update,
+        updates: list[Update],
         problems: Problems,
         rows: Tensor,
         ledger: Ledger,
         settings: Settings,
         offset: int,
     ) -> None:
-        self.update, self.problems, self.rows, self.ledger = update, problems, rows, ledger
+        self.update, *self.fallbacks = updates
+        self.problems, self.rows, self.ledger = problems, rows, ledger
         self.settings, self.offset, self.k = settings, offset, 0
         self.finishing = settings.first_finish is not None and isinstance(problems, Lasso)
         self.stepped = problems
-        # The fallback stays in float64, so that it also rescues a problem that float32 cannot hold.
-        if self.finishing and isinstance(problems, Lasso) and not isinstance(update, FallbackUpdate):
+        # A fallback stays in float64, so that it also rescues a problem that float32 cannot hold.
+        if self.finishing and isinstance(problems, Lasso) and not offset:
             self.stepped = problems.single()
         start = ledger.x.index_select(0, rows).to(self.stepped.signals.dtype)
-        self.state: State = update.start(self.stepped, start)
+        self.state: State = self.update.start(self.stepped, start)
         self.reviewed_at, self.reviewed_gap = _FIRST_REVIEW // 2, ledger.least_gap.clone()
 
     def complete(self) -> None:
@@ -104,7 +118,7 @@ class _Run:
             self._advance(stop)
             objective, error = self._check()
             left = ~(error <= self.settings.tol)
-            if self.settings.safeguard and self.offset + stop < self.settings.max_iter:
+            if self.fallbacks and self.offset + stop < self.settings.max_iter:
                 lost = left & self._failing(objective)
                 self._fall_back(lost.nonzero()[:, 0])
                 left &= ~lost
@@ -146,7 +160,8 @@ class _Run:
             objective.masked_fill_(diverged & (error > self.settings.tol), torch.nan)
         else:
             objective, error, _ = problems.evaluate(x)
-            work = 2 * problems.matrix.product_work + 100 * (problems.matrix.m + problems.matrix.n)
+            work = 2 * problems.matrix.product_work + 100 * problems.matrix.n
+            work += 6 * problems.entry_work * problems.matrix.m
         self.ledger.work[self.rows] += work
         self.ledger.offer(self.rows, x, objective, error)
         self.ledger.record(self.offset + self.k, self.rows, objective, error)
@@ -154,7 +169,7 @@ class _Run:
 
     def _failing(self, objective: Tensor) -> Tensor:
         """Problems on which the rule has diverged, stalled, or had its share of the iterations."""
-        failing = ~objective.isfinite() | (2 * self.k >= self.settings.max_iter)
+        failing = ~objective.isfinite() | (2 * self.k >= self.settings.max_iter - self.offset)
         if self.k >= 2 * self.reviewed_at and not self.update.convergent:
             progress = self.reviewed_gap[self.rows] / self.ledger.least_gap[self.rows]
             failing |= ~(progress >= _REQUIRED_PROGRESS)
@@ -165,8 +180,9 @@ class _Run:
         if len(lost):
             rows = self.rows[lost]
             self.ledger.fell_back[rows] = True
-            settings = replace(self.settings, safeguard=False, first_finish=_FALLBACK_FINISH)
-            _Run(FallbackUpdate(), self.problems.take(lost), rows, self.ledger, settings, self.k).complete()
+            settings = replace(self.settings, first_finish=_FALLBACK_FINISH)
+            problems, offset = self.problems.take(lost), self.offset + self.k
+            _Run(self.fallbacks, problems, rows, self.ledger, settings, offset).complete()
 
     def _keep(self, kept: Tensor) -> None:
         same = self.stepped is self.problems

@@ -56,7 +56,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Once the rule has found a LASSO's support, solve on it exactly. "auto" does so under
         `rule="auto"`, and leaves a rule that you name to converge by itself.
     safeguard : bool, default=True
-        Hand a problem to restarted FISTA if the rule diverges or stalls on it.
+        Hand a problem to a convergent method if the rule diverges or stalls on it.
     training : MetaTraining, optional
     module : torch.nn.Module class or instance, optional
         Replaces the network of "light" (which "auto" then means) or "learned_admm". A constructor that
@@ -80,7 +80,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     trials_ : dict
         The mean counted work on the sample, for each rule that was tried.
     n_iter_ : int
-        Iterations that the chosen rule took on the sample, on average; at least 1.
+        Epochs of meta-training, or 1 if there were none.
     history_ : skorch History
         One row for each epoch of meta-training; empty if there was none.
     n_features_in_ : int
@@ -169,7 +169,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.rule_, self.first_finish_ = fitted.rule, fitted.trial.first_finish
         self.weights_ = {name: values.cpu() for name, values in fitted.update.state_dict().items()}
         self.trials_, self.history_ = fitting.trials, fitting.history
-        self.n_iter_ = max(1, round(fitted.trial.n_iter))
+        self.n_iter_ = max(1, len(fitting.history))
         return self
 
     def solve(

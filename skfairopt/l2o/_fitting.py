@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -16,12 +16,12 @@ from .._core.modules import build_module
 from .._core.runtime import CPU, resolve_device, seeded_globals, threads_for
 from . import _learned_rules as learned
 from . import _rules as designed
-from ._engine import Settings, step_work
+from ._engine import Settings
 from ._inputs import Inputs, as_double
 from ._matrix import Matrix
 from ._objectives import Problems
 from ._rules import Context, Rule
-from ._selection import TRAINING_BUDGET, Trial, trial_sample, try_rule
+from ._selection import Trial, trial_sample, try_rule, within_budget
 from ._training import MetaTraining, meta_train, schedule_for
 from ._update import Update
 
@@ -44,8 +44,8 @@ RULES: dict[str, Callable[[], Rule]] = {
     "shampoo": designed.Shampoo,
 }
 _SAMPLE_ROWS, _SAMPLE_CELLS = 2048, 2**24
-# With no more iterations than this to save, "auto" does not train.
-_FEW_ITERATIONS = 12
+# "auto" does not train with no more iterations than this to save, or fewer problems to learn from.
+_FEW_ITERATIONS, _FEW_PROBLEMS = 12, 16
 # Batch size times state size from which training uses every thread, or a GPU.
 _LARGE_BATCH = 2**18
 
@@ -90,7 +90,7 @@ class Fitting:
     def fit(self, rule: Rule) -> Fitted:
         """Train the rule that the user named."""
         self.inputs.check()
-        update = self._trained(rule, math.inf)
+        update = self._trained(rule)
         return self._tried(rule, update) if self.finish else Fitted(rule, update, Trial(math.nan, None, 0))
 
     def choose(self) -> Fitted:
@@ -101,12 +101,13 @@ class Fitting:
         splits = self.problem == "lasso" and self.inputs.shared
         # With a matrix for each problem, the rules that need its norm spend more on that than on solving.
         names = ["admm"] * splits + ["bb"] + ["fista_restart"] * self.inputs.shared
-        tried = [self._tried(rule := RULES[name](), self._trained(rule, 0)) for name in names]
+        tried = [self._tried(rule := RULES[name](), self._trained(rule)) for name in names]
         best = min(tried, key=lambda fitted: fitted.trial.work)
         asked = self.training is not None or bool(self.callbacks)
-        if asked or (self.inputs.shared and best.trial.n_iter > _FEW_ITERATIONS):
+        promising = self.inputs.shared and len(self.inputs) >= _FEW_PROBLEMS
+        if asked or (promising and best.trial.n_iter > _FEW_ITERATIONS):
             rule = learned.LearnedADMM() if splits else learned.Light()
-            tried.append(self._tried(rule, self._trained(rule, math.inf if asked else TRAINING_BUDGET)))
+            tried.append(self._tried(rule, self._trained(rule, budgeted=not asked)))
         return min(tried, key=lambda fitted: fitted.trial.work)
 
     def _tried(self, rule: Rule, update: Update) -> Fitted:
@@ -117,35 +118,32 @@ class Fitting:
         self.trials[repr(rule)] = trial.work
         return Fitted(rule, update, trial)
 
-    def _trained(self, rule: Rule, budget: float) -> Update:
+    def _trained(self, rule: Rule, budgeted: bool = False) -> Update:
         update = build_update(rule, self.problem, self.inputs.m, self.module, self.seed)
-        options = self.training or MetaTraining()
-        generated = None if options.problems is None else options.problems(1, random_state=self.seed)
-        n = self.inputs.n if generated is None else generated.matrix.shape[-1]
+        options, n = self.training or MetaTraining(), self.inputs.n
+        if options.problems is not None:
+            n = options.problems(1, random_state=self.seed).matrix.shape[-1]
         schedule = schedule_for(options, rule, n)
+        if budgeted:
+            schedule = within_budget(schedule, update, self._trial_sample)
         large = schedule.batch_size * n * update.footprint(n) >= _LARGE_BATCH
         device = resolve_device(self.device, large=large)
-        if not list(update.parameters()):
-            return update
-        if budget < math.inf:
-            # Reading the matrix costs as much as 16 problems do, and gradients triple the work.
-            step = 3 * max(schedule.batch_size, 16) * step_work(update, self._trial_sample)
-            affordable = int(budget / (step * schedule.n_steps * schedule.max_epochs))
-            if affordable < 2:
-                return update
-            schedule = replace(schedule, n_batches=min(schedule.n_batches, affordable))
-        source = (
-            self._sample(device) if generated is None else partial(self._generate, options.problems, device)
-        )
-        net_options = {
-            "seed": self.seed,
-            "callbacks": self.callbacks,
-            "device": device,
-            "verbose": self.verbose,
-        }
-        users_module = nullcontext() if self.module is None else seeded_globals(self.seed, device)
-        with threads_for(large=large), users_module:
-            self.history = meta_train(rule, update, source, schedule, self.validation_fraction, **net_options)
+        if list(update.parameters()) and schedule.n_batches:
+            users_module = nullcontext() if self.module is None else seeded_globals(self.seed, device)
+            with threads_for(large=large), users_module:
+                self.history = meta_train(
+                    rule,
+                    update,
+                    self._sample(device)
+                    if options.problems is None
+                    else partial(self._generate, options.problems, device),
+                    schedule,
+                    self.validation_fraction,
+                    seed=self.seed,
+                    callbacks=self.callbacks,
+                    device=device,
+                    verbose=self.verbose,
+                )
         return update.cpu()
 
     def _sample(self, device: torch.device) -> Problems:

@@ -81,6 +81,7 @@ class Inputs:
     ) -> None:
         self.table, self.names, self.matrix, self.alpha, self.cache = table, names, matrix, alpha, cache
         self.build = problem_class(problem)
+        self.certifies = isinstance(problem, str) or problem.dual is not None
         self.shared = matrix.ndim == 2
         self.m, self.n = matrix.shape[-2:]
         if len(names) != self.m:

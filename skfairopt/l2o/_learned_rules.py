@@ -130,6 +130,10 @@ class _RecurrentRule(Rule):
         return Shape(count(self.width, "width"), count(self.depth, "depth"), scale)
 
 
+# Rules that end in a prox can close the gap, and learn much faster from it than from the objective.
+_PROXIMAL_DEFAULTS = _RecurrentRule.training_defaults | {"loss": "log_gap", "n_steps": 60, "n_batches": 20}
+
+
 @public(_PUBLIC)
 class GoMathL2O(_RecurrentRule):
     """Go-Math-L2O (CVPR 2024): a coordinate-wise LSTM that reads gradients only, never x.
@@ -151,7 +155,7 @@ class GoMathL2O(_RecurrentRule):
         The standard deviation of the LSTM's first state, a fixed draw. The paper has 1.
     """
 
-    training_defaults: ClassVar = _RecurrentRule.training_defaults | {"loss": "weighted_sum"}
+    training_defaults: ClassVar = _PROXIMAL_DEFAULTS
 
     def __init__(
         self,
@@ -195,6 +199,8 @@ class MathL2O(_RecurrentRule):
     state_scale : float, default=0.0
         As in `GoMathL2O`.
     """
+
+    training_defaults: ClassVar = _PROXIMAL_DEFAULTS
 
     def __init__(
         self,

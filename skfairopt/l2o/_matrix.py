@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 # A Gram matrix with more columns than this (128 MB) is not kept.
 _GRAM_COLUMNS = 4096
@@ -30,7 +31,7 @@ class Matrix:
 
     def forward(self, x: Tensor) -> Tensor:
         # A row times a matrix is several times faster in batches than a matrix times a column.
-        return x @ self.values.mT if self.shared else torch.bmm(x[:, None], self.values.mT)[:, 0]
+        return linear(x, self.values) if self.shared else torch.bmm(x[:, None], self.values.mT)[:, 0]
 
     def adjoint(self, r: Tensor) -> Tensor:
         return r @ self.values if self.shared else torch.bmm(r[:, None], self.values)[:, 0]
@@ -53,13 +54,18 @@ class Matrix:
 
     @cached_property
     def single(self) -> "Matrix":
-        return Matrix(self.values.float(), Matrix(self.values) if self.shared else None)
+        single = Matrix(self.values.float(), Matrix(self.values) if self.shared else None)
+        single.column_squares = self.column_squares.float()
+        return single
 
     @cached_property
     def column_squares(self) -> Tensor:
         """Squared column norms, of shape (1 or problems, n). Zero columns get a typical value."""
         stack = self.values.reshape(-1, self.m, self.n)
-        squares = torch.cat([torch.linalg.vecdot(part, part, dim=1) for part in _in_cache(stack)])
+        ones = stack.new_ones(1, self.m)
+        squares = torch.cat(
+            [torch.bmm(ones.expand(len(part), 1, -1), part * part)[:, 0] for part in _in_cache(stack)]
+        )
         return torch.where(squares == 0, _positive(squares.mean(1, keepdim=True)), squares)
 
     @cached_property
@@ -87,6 +93,10 @@ class Matrix:
     def keeps_gram(self) -> bool:
         return self.shared and self.n <= _GRAM_COLUMNS
 
+    def gram_work(self, sizes: Tensor) -> Tensor:
+        """The cost of `gram_blocks`, for blocks of these sizes."""
+        return 100 * sizes**2 if self.keeps_gram else sizes * self.m * (3 * sizes + 100)
+
     def gram_blocks(self, columns: Tensor, rows: Tensor) -> Tensor:
         """AᵀA restricted to `columns[i]`, for each problem `rows[i]`."""
         count, width = columns.shape
@@ -97,9 +107,9 @@ class Matrix:
         if self.shared:
             chosen = self.values.mT[columns].mT
         else:
-            index = columns[:, None].expand(-1, self.m, -1)
-            whole = count == len(self.values)
-            chosen = (self.values if whole else self.values.index_select(0, rows)).gather(2, index)
+            starts = (rows[:, None] * self.m + torch.arange(self.m, device=rows.device)) * self.n
+            flat = starts[:, :, None] + columns[:, None]
+            chosen = self.values.view(-1).index_select(0, flat.view(-1)).view(count, self.m, width)
         return chosen.mT @ chosen
 
     @cached_property

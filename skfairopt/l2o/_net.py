@@ -189,6 +189,6 @@ class LayerwiseNet(MetaNet):
     def _solved(self, problems: Problems, numbers: Tensor) -> Tensor:
         keys = numbers.tolist()
         if not self._solutions.keys() >= set(keys):
-            solutions = solve(AdmmUpdate(4.0, 1.8), problems, None, Settings(1e-6, 10_000, first_finish=24)).x
+            solutions = solve(AdmmUpdate(), problems, None, Settings(1e-6, 10_000, first_finish=24)).x
             self._solutions.update(zip(keys, solutions, strict=True))
         return torch.stack([self._solutions[key] for key in keys])

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -47,6 +48,8 @@ class Problems:
     separable = True
     # Bounds the second derivative of the smooth part with respect to Ax.
     curvature = 1.0
+    # Multiply-adds that the smooth part's slope costs, for each entry of a signal.
+    entry_work = 20.0
 
     def __init__(self, matrix: Matrix, signals: Tensor, alpha: float, shift: float = 0.0) -> None:
         self.matrix, self.signals, self.alpha, self.shift = matrix, signals, alpha, shift
@@ -55,9 +58,20 @@ class Problems:
         return len(self.signals)
 
     def take(self, rows: Tensor) -> Self:
-        taken = copy.copy(self)
-        taken.matrix, taken.signals = self.matrix.take(rows), self.signals.index_select(0, rows)
-        return taken
+        return self._with(self.matrix.take(rows), self.signals.index_select(0, rows))
+
+    def _with(self, matrix: Matrix, signals: Tensor) -> Self:
+        other = copy.copy(self)
+        other.matrix, other.signals = matrix, signals
+        if matrix is not self.matrix:
+            vars(other).pop("unit_bounds", None)
+        return other
+
+    @cached_property
+    def unit_bounds(self) -> tuple[Tensor, Tensor]:
+        """The range of the ℓ₁ term's subgradient, if the columns were scaled to unit length."""
+        bound = self.alpha * self.matrix.column_squares.rsqrt()
+        return -bound, bound
 
     def zeros(self) -> Tensor:
         return self.signals.new_zeros(len(self), self.matrix.n)
@@ -138,8 +152,7 @@ class Lasso(Problems):
 
     def single(self) -> Self:
         """A float32 copy, for steps that only need to find the support."""
-        single = copy.copy(self)
-        single.matrix, single.signals = self.matrix.single, self.signals.float()
+        single = self._with(self.matrix.single, self.signals.float())
         single.correlation = self.correlation.float()
         return single
 
@@ -161,6 +174,8 @@ class Lasso(Problems):
 
 class Logistic(Problems):
     """mean(softplus(Ax) − b·Ax) + alpha‖x‖₁."""
+
+    entry_work = 100.0
 
     def __init__(self, matrix: Matrix, signals: Tensor, alpha: float, shift: float = 0.0) -> None:
         super().__init__(matrix, signals, alpha, shift)
@@ -193,6 +208,7 @@ class Composite(Problems):
     """A problem given by its parts."""
 
     separable = False
+    entry_work = 200.0
 
     def __init__(self, parts: Parts, matrix: Matrix, signals: Tensor, alpha: float, shift: float = 0.0):
         super().__init__(matrix, signals, alpha, shift)

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from .._core.description import Description
 from .._core.storage import public
 from . import _classical
-from ._splitting import AdmmUpdate
+from ._splitting import RELAXATION, RHO, AdmmUpdate
 from ._update import Update
 
 _PUBLIC = "skfairopt.l2o"
@@ -119,14 +119,14 @@ class ADMM(Rule):
 
     Parameters
     ----------
-    rho : float, default=4.0
-        The penalty, on unit columns, is `rho` times the square root of alpha/‖Aᵀb‖∞.
+    rho : float, default=4.5
+        The penalty, on unit columns, is rho·r/√(r + 0.01), where r = alpha/‖Aᵀb‖∞.
     relaxation : float in (0, 2), default=1.8
     """
 
     lasso_only = True
 
-    def __init__(self, rho: float = 4.0, relaxation: float = 1.8) -> None:
+    def __init__(self, rho: float = RHO, relaxation: float = RELAXATION) -> None:
         self.rho = rho
         self.relaxation = relaxation
 

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 import torch
 
 from ._engine import Settings, solve, step_work
+from ._net import Schedule
 from ._objectives import Lasso, Problems
 from ._update import Update
 
 _FIRST_FINISHES = (4, 8, 12, 16, 20, 24, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
 _MAX_ROWS, _MAX_ITER = 128, 2000
 # Counted work that the trials of one rule, and the training under "auto", may each take: some seconds.
-TRIAL_BUDGET, TRAINING_BUDGET = 1e11, 5e11
+_TRIAL_BUDGET, _TRAINING_BUDGET = 1e11, 4e11
+# What a training step costs however small it is.
+_INTERPRETER_WORK = 3e7
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,23 @@ class Trial:
 
 def trial_sample(problems: Problems) -> Problems:
     """As many of the problems as a few hundred iterations on each can afford."""
-    rows = int(min(len(problems), _MAX_ROWS, max(4, TRIAL_BUDGET / (2000 * problems.matrix.product_work))))
+    rows = int(min(len(problems), _MAX_ROWS, max(4, _TRIAL_BUDGET / (2000 * problems.matrix.product_work))))
     return problems.take(torch.arange(rows, device=problems.signals.device))
+
+
+def within_budget(schedule: Schedule, update: Update, sample: Problems) -> Schedule:
+    """The schedule with fewer batches, perhaps none, if the problems are large."""
+    # Reading the matrix costs as much as 16 problems do, and gradients triple the work.
+    step = 3 * max(schedule.batch_size, 16) * step_work(update, sample) + _INTERPRETER_WORK
+    affordable = int(_TRAINING_BUDGET / (step * schedule.n_steps * schedule.max_epochs))
+    return replace(schedule, n_batches=min(schedule.n_batches, affordable))
 
 
 def try_rule(
     update: Update, sample: Problems, settings: Settings, finish: bool, to_beat: float = math.inf
 ) -> Trial:
     """The rule's least mean work. A rule that is far behind `to_beat` is cut short."""
-    affordable = min(20 * to_beat, 2 * TRIAL_BUDGET / len(sample)) / step_work(update, sample)
+    affordable = min(20 * to_beat, 2 * _TRIAL_BUDGET / len(sample)) / step_work(update, sample)
     settings = replace(settings, max_iter=int(min(settings.max_iter, _MAX_ITER, max(affordable, 32))))
     if not (finish and isinstance(sample, Lasso)):
         return _trial(update, sample, settings)
@@ -41,11 +52,9 @@ def try_rule(
         trials.append(_trial(update, sample, replace(settings, first_finish=first)))
         best = min(trials, key=lambda trial: trial.work)
         hopeless = first * step_work(update, sample) / 2 > min(best.work, to_beat)
-        if (
-            hopeless
-            or trials[-1].work > 1.3 * best.work
-            or sum(t.work for t in trials) * len(sample) > TRIAL_BUDGET
-        ):
+        # Once the first finish solves nearly everything, the work has a single minimum.
+        past_best = trials[-1].work > (1.0 if trials[-1].n_iter < 1.02 * first else 1.3) * best.work
+        if hopeless or past_best or sum(trial.work for trial in trials) * len(sample) > _TRIAL_BUDGET:
             break
     return best
 

@@ -13,14 +13,15 @@ from tqdm.auto import tqdm
 
 from .._core.runtime import threads_for
 from .._core.storage import public
-from ._engine import Ledger, Settings, solve
+from ._engine import Settings, solve
 from ._inputs import Inputs, as_double, check_values
 from ._update import Update
 
 # Values in a chunk's vectors, and in its own matrices. On a CPU they stay in the cache.
-_CPU_CELLS, _GPU_CELLS = (2**17, 2**20), (2**24, 2**27)
+_CPU_CELLS, _GPU_CELLS = (2**18, 2**21), (2**24, 2**27)
 # Threads gain nothing on chunks with fewer values than this: they would wait for the interpreter.
 _THREAD_CELLS = 2**15
+_COLUMNS = {"objective": float, "error": float, "work": float, "n_iter": np.int64, "fell_back": bool}
 
 
 @public("skfairopt.l2o")
@@ -87,9 +88,11 @@ def solve_in_chunks(
     device: torch.device,
     verbose: bool,
 ) -> Solution:
-    x = np.empty((len(inputs), inputs.n))
+    # Chunks write into these: small results kept between large temporaries would fragment the heap.
+    results = {name: np.empty(len(inputs), dtype) for name, dtype in _COLUMNS.items()}
+    results["x"] = np.empty((len(inputs), inputs.n))
 
-    def solve_chunk(rows: slice) -> dict[str, Any]:
+    def solve_chunk(rows: slice) -> np.ndarray | None:
         problems = inputs.batch(rows, device, shift)
         start = None if x0 is None else as_double(x0[rows], device)
         if start is not None:
@@ -97,8 +100,11 @@ def solve_in_chunks(
         if shift:
             start = (problems.zeros() if start is None else start) + shift
         ledger = solve(update, problems, start, settings)
-        torch.from_numpy(x[rows]).copy_(ledger.x - shift if shift else ledger.x)
-        return _summary(ledger) | {"certifies": problems.certifies}
+        if shift:
+            ledger.x -= shift
+        for name, values in results.items():
+            torch.from_numpy(values[rows]).copy_(getattr(ledger, name))
+        return None if ledger.trace is None else torch.stack(ledger.trace, 2).cpu().numpy()
 
     cells = len(inputs) * inputs.n * (1 if inputs.shared else inputs.m // 8 + 1)
     workers = 1 if device.type == "cuda" else max(1, min(torch.get_num_threads(), cells // _THREAD_CELLS))
@@ -106,10 +112,9 @@ def solve_in_chunks(
     size = math.ceil(len(inputs) / n_chunks)
     chunks = [slice(start, start + size) for start in range(0, len(inputs), size)]
     with _mapper(workers, device) as map_:
-        parts = map_(solve_chunk, chunks)
-        return _assemble(
-            x, list(tqdm(parts, total=len(chunks), unit="chunk") if verbose else parts), settings
-        )
+        done = map_(solve_chunk, chunks)
+        traces = list(tqdm(done, total=len(chunks), unit="chunk") if verbose else done)
+    return _assemble(results, traces, settings, inputs.certifies)
 
 
 @contextmanager
@@ -126,23 +131,16 @@ def _mapper(workers: int, device: torch.device) -> Iterator[Callable[..., Iterab
             pool.shutdown(cancel_futures=True)
 
 
-def _summary(ledger: Ledger) -> dict[str, Any]:
-    names = ("objective", "error", "n_iter", "fell_back", "work")
-    summary = {name: getattr(ledger, name).cpu().numpy() for name in names}
-    return summary | {"trace": None if ledger.trace is None else torch.stack(ledger.trace, 2).cpu().numpy()}
-
-
-def _assemble(x: np.ndarray, parts: list[dict[str, Any]], settings: Settings) -> Solution:
-    objective, error, n_iter, fell_back, work = (
-        np.concatenate([part[name] for part in parts])
-        for name in ("objective", "error", "n_iter", "fell_back", "work")
-    )
-    gap, residual = (error, None) if parts[0]["certifies"] else (np.full_like(error, np.nan), error)
-    solution = Solution(x, gap, n_iter, error <= settings.tol, objective, residual, fell_back, work)
+def _assemble(
+    results: dict[str, np.ndarray], traces: list[Any], settings: Settings, certifies: bool
+) -> Solution:
+    error = results.pop("error")
+    gap, residual = (error, None) if certifies else (np.full_like(error, np.nan), error)
+    solution = Solution(gap=gap, residual=residual, converged=error <= settings.tol, **results)
     if settings.history:
-        length = n_iter.max() + 1
-        padded = [np.pad(p["trace"], [(0, 0), (0, 0), (0, length - p["trace"].shape[2])]) for p in parts]
-        stopped = np.arange(length) > n_iter[:, None]
-        trace = np.where(stopped, np.stack([objective, error])[:, :, None], np.concatenate(padded, axis=1))
-        solution.objective_history, solution.gap_history = trace
+        length = solution.n_iter.max() + 1
+        padded = [np.pad(trace, [(0, 0), (0, 0), (0, length - trace.shape[2])]) for trace in traces]
+        stopped = np.arange(length) > solution.n_iter[:, None]
+        final = np.stack([solution.objective, error])[:, :, None]
+        solution.objective_history, solution.gap_history = np.where(stopped, final, np.concatenate(padded, 1))
     return solution

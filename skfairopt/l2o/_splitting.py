@@ -7,6 +7,7 @@ from ._objectives import Lasso, Problems
 from ._update import State, Update
 
 ADMM_NETWORK = (6, 2)
+RHO, RELAXATION = 4.5, 1.8
 _BLOCK = 4
 
 
@@ -19,17 +20,18 @@ class AdmmUpdate(Update):
 
     coordinate_work = 50.0
 
-    def __init__(self, rho: float, relaxation: float, network: nn.Module | None = None) -> None:
+    def __init__(self, rho: float = RHO, relaxation: float = RELAXATION) -> None:
         super().__init__()
-        self.rho, self.relaxation, self.network = rho, relaxation, network
+        self.rho, self.relaxation = rho, relaxation
+        self.network: nn.Module | None = None
 
     def start(self, problems: Problems, x: Tensor) -> State:
         assert isinstance(problems, Lasso)
         lengths = problems.matrix.column_squares.sqrt()
         ratio = (problems.alpha / problems.correlation.abs().amax(1, keepdim=True)).clamp(1e-12, 1)
-        rho = self.rho * ratio.sqrt()
+        rho = self._penalty(ratio)
         return {
-            "z": torch.addcmul(x.sign() * (problems.alpha / lengths), rho, x * lengths),
+            "z": torch.addcmul(x.sign() * problems.unit_bounds[1], rho, x * lengths),
             "rho": rho,
             "ratio": ratio,
             "rotated": problems.matrix.rotation.basis.adjoint(problems.signals),
@@ -40,27 +42,26 @@ class AdmmUpdate(Update):
         if k == 0 or (self.network is not None and k % _BLOCK == 0):
             state = self._retune(problems, state, k)
         z = state["z"]
-        u = self._dual(problems, z)
+        u = z.clamp(*problems.unit_bounds)
         residual = torch.addcmul(state["target"], state["damping"], rows.forward(z.sub(u, alpha=2)), value=-1)
         return {**state, "z": torch.addcmul(z, state["relaxation"], rows.adjoint(residual).sub_(u))}
 
     def point(self, problems: Problems, state: State) -> Tensor:
         z = state["z"]
-        return (z - self._dual(problems, z)) / state["rho"] * problems.matrix.column_squares.rsqrt()
+        return (z - z.clamp(*problems.unit_bounds)) / state["rho"] * problems.matrix.column_squares.rsqrt()
 
-    @staticmethod
-    def _dual(problems: Problems, z: Tensor) -> Tensor:
-        bound = problems.alpha * problems.matrix.column_squares.rsqrt()
-        return z.clamp(-bound, bound)
+    def _penalty(self, ratio: Tensor) -> Tensor:
+        """It grows as the root of alpha/‖Aᵀb‖∞, but in proportion near the limit of basis pursuit."""
+        return self.rho * ratio / (ratio + 0.01).sqrt()
 
     def _retune(self, problems: Problems, state: State, k: int) -> State:
         z, rho = state["z"], state["rho"]
         relaxation = torch.full_like(rho, self.relaxation)
         if self.network is not None:
-            u = self._dual(problems, z)
+            u = z.clamp(*problems.unit_bounds)
             primal = z - u
             outputs = self.network(self._features(problems, state, primal.detach(), k).float()).to(z.dtype)
-            rho = self.rho * state["ratio"].sqrt() * (4 * (outputs[:, :1] / 2).tanh()).exp()
+            rho = self._penalty(state["ratio"]) * (4 * (outputs[:, :1] / 2).tanh()).exp()
             relaxation = relaxation + (2 - self.relaxation) * (2 * outputs[:, 1:]).tanh()
             z = torch.addcmul(u, rho / state["rho"], primal)
         damping = 1 / (problems.matrix.rotation.row_squares + rho)
@@ -72,7 +73,7 @@ class AdmmUpdate(Update):
         """Unchanged when the matrix or the signal is rescaled together with alpha."""
         magnitudes, rho = primal.abs(), state["rho"].detach()
         support = magnitudes.sign().sum(1, keepdim=True) + 1
-        bound = problems.alpha * problems.matrix.column_squares.rsqrt().mean(1, keepdim=True)
+        bound = problems.unit_bounds[1].mean(1, keepdim=True)
         typical = magnitudes.sum(1, keepdim=True) / (support * rho * bound) + 1e-2
         logs = torch.cat([state["ratio"], support / problems.matrix.m, typical, rho], 1).log()
         clock = logs.new_tensor([1 / (1 + k / 8), k == 0]).expand(len(logs), 2)

@@ -77,7 +77,7 @@ class MetaTraining(Description):
     def paper(cls, **changes: Any) -> Self:
         """The settings of the Go-Math-L2O paper, which take hours on a CPU, with any `changes`."""
         sizes = {"n_steps": 100, "unroll": 20, "batch_size": 128, "n_batches": 500, "max_epochs": 3}
-        return cls(**{**sizes, "lr_decay": 0.1, "start": "normal", **changes})
+        return cls(**{**sizes, "loss": "weighted_sum", "lr_decay": 0.1, "start": "normal", **changes})
 
 
 def schedule_for(options: MetaTraining, rule: Rule, n: int) -> Schedule:

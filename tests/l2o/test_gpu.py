@@ -1,0 +1,29 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from skfairopt import l2o
+from skfairopt.l2o._fitting import RULES
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("name", ["auto", *RULES])
+def test_every_rule_trains_and_solves_on_a_gpu(toy, judge, brief, name):
+    rule = l2o.AdaLISTA(n_layers=2) if name == "ada_lista" else name
+    solver = l2o.L2OSolver(toy.matrix, rule=rule, training=brief, device="cuda", random_state=0).fit(
+        toy.signals
+    )
+    x = solver.transform(toy.signals[:8])
+    assert judge.lasso_gap(toy.matrix, toy.signals[:8], x, 0.1).max() <= 1e-6
+    on_cpu = pickle.loads(pickle.dumps(solver)).set_params(device="cpu")
+    np.testing.assert_allclose(on_cpu.transform(toy.signals[:8]), x, atol=1e-4)
+
+
+@pytest.mark.parametrize("problem, make", [("lasso", l2o.make_lasso), ("logistic", l2o.make_logistic)])
+def test_own_matrices_on_a_gpu(judge, problem, make):
+    data = make(16, shape=(30, 20), shared=False, random_state=0)
+    solver = l2o.L2OSolver(problem=problem, device="cuda").fit(data.signals, matrix=data.matrix)
+    x = solver.solve(data.signals, np.ones(20), matrix=data.matrix, history=True).x
+    assert getattr(judge, f"{problem}_gap")(data.matrix, data.signals, x, 0.1).max() <= 1e-6
