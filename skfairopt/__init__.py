@@ -4,8 +4,18 @@ from ._core.groups import Bands, Pool
 from ._core.report import ConstraintReport
 from .cfair import CFairClassifier
 from .l2o import L2OSolver
+from .ocbnn import OCBNNClassifier, OCBNNRegressor
 from .rates import RateConstrainedClassifier
 
 __version__ = "0.1.0"
 
-__all__ = ["Bands", "CFairClassifier", "ConstraintReport", "L2OSolver", "Pool", "RateConstrainedClassifier"]
+__all__ = [
+    "Bands",
+    "CFairClassifier",
+    "ConstraintReport",
+    "L2OSolver",
+    "OCBNNClassifier",
+    "OCBNNRegressor",
+    "Pool",
+    "RateConstrainedClassifier",
+]

@@ -47,8 +47,8 @@ _HMC_WORK, _LARGE_WORK = 1.6e7, 2e7
 _KEPT_WEIGHTS = 2**24
 _BLOCK = 1024
 _NOTE = (
-    "raw_violation is the share of the networks' outputs, before enforcement, that break the rule on the rows "
-    "in its region; violation is that share for `predict`."
+    "raw_violation is the share of the networks' outputs, before enforcement, that break the rule on the "
+    "rows in its region; violation is that share for `predict`."
 )
 
 
@@ -123,7 +123,7 @@ class OCBNN(Estimator):
         self._preprocessing_.describe_on(self)
         space = InputSpace(table, rng, on_grid=hasattr(self.preprocessor, "fit_transform"))
         sites = self._sites(space)
-        probe = features[torch.from_numpy(rng.permutation(len(features))[:256])]
+        probe = features[torch.from_numpy(rng.permutation(len(features))[:1024])]
         network = self._network(probe, likelihood.n_outputs, seed)
         row_work = network.n_weights + 25 * network.width
         self.sampler_ = self._sampler(0 if targets is None else len(table), row_work, network.n_weights)
@@ -131,7 +131,9 @@ class OCBNN(Estimator):
         large = self.sampler_.n_chains * batch * row_work > _LARGE_WORK
         device = resolve_device(self.device, large=large and not isinstance(features, SparseFeatures))
         with threads_for(large=large), torch.no_grad():
-            builder = TermBuilder(self._preprocessing_, *self._units(), device)
+            builder = TermBuilder(
+                self._preprocessing_, *self._units(), device, None if targets is None else probe
+            )
             terms = [
                 builder.build(site.rule, site.points, site.n_points)
                 for site in sites
@@ -146,8 +148,11 @@ class OCBNN(Estimator):
             self._keep(net, posterior, probe)
             self._report_ = [self._fresh_report_row(rule, space) for rule in self._rules_]
 
+    def _constraints(self) -> list[OutputConstraint]:
+        return listed(self.constraints, OutputConstraint, "Allow(y=(0, 1)) or Forbid(classes=['a'])")
+
     def _sites(self, space: InputSpace) -> list[Site]:
-        constraints = listed(self.constraints, OutputConstraint, "Allow(y=(0, 1)) or Forbid(classes=['a'])")
+        constraints = self._constraints()
         if len(constraints) > MAX_CONSTRAINTS:
             raise ValueError(f"There are {len(constraints)} constraints; the limit is {MAX_CONSTRAINTS}.")
         self._rules_ = [self._rule(clone(constraint), space.table) for constraint in constraints]
@@ -240,6 +245,7 @@ class OCBNN(Estimator):
         self.diagnostics_ = {"acceptance": math.nan, "divergences": 0, **net.statistics()}
         self.diagnostics_ |= diagnose(predictions.flatten(2).double(), self._spread(predictions).flatten())
         problem = mixing_problem(self.diagnostics_, len(draws) * draws.shape[1])
+        problem = "a callback stopped it during its warm-up" if net.stopped_early else problem
         if problem and posterior.n_rows:
             warnings.warn(
                 f"The sampler mixed poorly: {problem}. Predictions and intervals may be unreliable; see "

@@ -35,7 +35,7 @@ _PROBES = 2048
 
 @dataclass
 class Site:
-    """A rule, and made-up rows in its region of which the first `n_points` are typical. None if none was found."""
+    """A rule and any made-up rows found in its region, of which the first `n_points` are typical."""
 
     rule: Rule
     points: Table | None
@@ -45,7 +45,7 @@ class Site:
 def locate(rule: Rule, space: InputSpace) -> Site:
     """Draw the rule's points, leaving out those at which its functions are undefined."""
     n_points = rule.constraint.n_points
-    n_points = min(400, 100 * len(space.table.names)) if n_points is None else n_points
+    n_points = min(600, 100 * len(space.table.names)) if n_points is None else n_points
     check_scalar(n_points, "n_points", Integral, min_val=1, max_val=100_000)
     searched = not isinstance(rule.constraint, Target | TargetProbability)
     points = space.draw(rule.where, n_points, min(_POOL, 10 * n_points + 64) if searched else 0)
@@ -78,28 +78,41 @@ def check_consistent(sites: Sequence[Site], allowed: Callable[..., Any], rng: np
 
 
 def is_visible(rule: Rule, table: Table, preprocessing: Preprocessing) -> bool:
-    """False if the region hangs on a column that the network lacks: its term would bend the fit everywhere."""
+    """False if the region hangs on a column that the network lacks: its term would bend the whole fit."""
     if not isinstance(preprocessing.encoder, TableEncoder):
         return True
     unseen = set(where_columns(rule.where)) - set(preprocessing.encoder.columns)
     return bool(select(table, {name: rule.where[name] for name in unseen}, missing=True).all())
 
 
+@dataclass
 class TermBuilder:
     """Builds terms on a device, for a network that predicts (y - offset) / scale."""
 
-    def __init__(
-        self, preprocessing: Preprocessing, offset: np.ndarray, scale: np.ndarray, device: torch.device
-    ) -> None:
-        self.preprocessing, self.offset, self.scale, self.device = preprocessing, offset, scale, device
+    preprocessing: Preprocessing
+    offset: np.ndarray
+    scale: np.ndarray
+    device: torch.device
+    seen: torch.Tensor | None  # a sample of the encoded training rows
 
     def build(self, rule: Rule, points: Table, n_points: int) -> _terms.Term:
-        pool = self.preprocessing.transform(points)[:].to(self.device)
-        kind, says, options = self._describe(rule, points)
-        # Overflow to infinity is right for an end beyond float32.
-        return kind(pool, torch.tensor(says).float().to(self.device), n_points, rule.output, *options)
+        pool = self.preprocessing.transform(points)[:]
+        kind, says, options = self._describe(rule, points, pool)
+        pool_rule = torch.tensor(says).float().to(self.device)
+        return kind(pool.to(self.device), pool_rule, n_points, rule.output, *options)
 
-    def _describe(self, rule: Rule, points: Table) -> tuple[type[_terms.Term], np.ndarray, tuple[Any, ...]]:
+    def _remoteness(self, pool: torch.Tensor) -> np.ndarray:
+        """For each point, from 0 at a training row to 1 at half a typical row's length from all of them."""
+        if self.seen is None:
+            return np.ones(len(pool))
+        pool, seen = (rows if rows.ndim == 2 else rows.flatten(1) for rows in (pool, self.seen))
+        pool_lengths, lengths = (rows.square().sum(1).to_dense() for rows in (pool, seen))
+        squares = (pool @ seen.t()).to_dense().mul_(-2).add_(lengths).amin(1) + pool_lengths
+        return (4 * squares / (lengths.mean() + 1e-12)).clamp(0, 1).sqrt().numpy()
+
+    def _describe(
+        self, rule: Rule, points: Table, pool: torch.Tensor
+    ) -> tuple[type[_terms.Term], np.ndarray, tuple[Any, ...]]:
         """The kind of term, what the rule says at each point, and the term's options."""
         constraint, rows = rule.constraint, np.arange(len(points))
         if isinstance(constraint, TargetProbability):
@@ -125,7 +138,7 @@ class TermBuilder:
         term, gaps = _term(constraint, Barrier, NegativeExponential), rule.gaps(points, rows)
         if isinstance(term, Barrier):
             check_scalar(term.margin, "margin", Real, min_val=0)
-            gaps = complement(shrink(complement(gaps), term.margin * scale))
+            gaps = complement(shrink(complement(gaps), term.margin * scale * self._remoteness(pool)))
             return _terms.BarrierTerm, (gaps.T - offset) / scale, (term.gamma,)
         return _terms.NegativeExponentialTerm, (gaps.T - offset) / scale, (term.gamma, term.tau)
 

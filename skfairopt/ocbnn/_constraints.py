@@ -12,13 +12,14 @@ class Barrier(Description):
 
     Parameters
     ----------
-    gamma : float, default=1e4
+    gamma : float, default=1e5
         The log prior loses gamma times the mean squared depth, in standard deviations of y.
-    margin : float, default=0.1
+    margin : float, default=0.3
         How far inside the allowed set the wall begins, in those units; at most a quarter of an interval.
+        It fades to nothing near the training rows, so as not to bias the fit to data that hugs a limit.
     """
 
-    def __init__(self, gamma: float = 1e4, margin: float = 0.1) -> None:
+    def __init__(self, gamma: float = 1e5, margin: float = 0.3) -> None:
         self.gamma = gamma
         self.margin = margin
 
@@ -120,7 +121,7 @@ class Allow(SetConstraint):
     term : Barrier, NegativeExponential, LogProbability or Dirichlet, optional
         How the rule enters the prior. The default is `Barrier()` or `LogProbability()`.
     n_points : int, optional
-        Inputs at which the prior applies the rule. The default is 100 for each column of X, up to 400.
+        Inputs at which the prior applies the rule. The default is 100 for each column of X, up to 600.
 
     Examples
     --------
@@ -144,7 +145,7 @@ class Forbid(SetConstraint):
 
 @public("skfairopt.ocbnn")
 class Avoid(OutputConstraint):
-    """Discourage the outputs at which several inequalities all hold. It shapes the prior, and is not enforced.
+    """Discourage the outputs at which several inequalities all hold. It is not enforced.
 
     Parameters
     ----------

@@ -40,8 +40,8 @@ def nearest(intervals: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.take_along_axis(clipped, closest[..., None], axis=2)[..., 0]
 
 
-def shrink(intervals: np.ndarray, margin: float) -> np.ndarray:
-    """Move each end inwards by `margin`, or by a quarter of a short interval."""
+def shrink(intervals: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """Move each end inwards by its row's `margin`, or by a quarter of a short interval."""
     with np.errstate(invalid="ignore"):
-        inset = np.fmin(margin, (intervals[..., 1] - intervals[..., 0]) / 4)
+        inset = np.fmin(margin[:, None], (intervals[..., 1] - intervals[..., 0]) / 4)
     return intervals + inset[..., None] * (1, -1)

@@ -31,7 +31,7 @@ def _normalised(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _solve(
     excess: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], guesses: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """The root of a rising function, given with its slope, that lies among `guesses`. Newton, kept in bounds."""
+    """Bracketed Newton: the root among `guesses` of a rising function, which also gives its slope."""
     low, high = guesses.min(axis=-1), guesses.max(axis=-1)
     x = (weights * guesses).sum(axis=-1).clip(low, high)
     for _ in range(100):
@@ -157,7 +157,7 @@ class TruncatedMixture(NormalMixture):
         self.weights = self.draw_weights[:, None, :, None] * self.piece_shares
 
     def moments(self) -> np.ndarray:
-        """A mean that falls in a forbidden gap moves to the nearest allowed value, the best under squared error."""
+        """A mean in a forbidden gap moves to the nearest allowed value, the best under squared error."""
         means, variances = self.pieces.moments()
         mean = (self.weights * means).sum(axis=(2, 3))
         variance = (self.weights * (variances + (means - mean[..., None, None]) ** 2)).sum(axis=(2, 3))

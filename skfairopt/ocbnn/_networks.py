@@ -52,7 +52,7 @@ class Perceptron:
         return max(self.sizes[1:])
 
     def prior_std(self, power: float, gains: Gains) -> torch.Tensor:
-        """Weights get a gain over the root of their fan-in, which for the first layer is the rows' `power`."""
+        """Weights get a gain over the root of their fan-in; the first layer's is the rows' `power`."""
         parts = []
         for depth, (inputs, outputs) in enumerate(pairwise(self.sizes)):
             weight, bias = (gains.inputs / power**0.5, gains.biases) if depth == 0 else (inputs**-0.5, 1.0)

@@ -26,7 +26,8 @@ class NormalPrior(Description):
     ----------
     mean : float or array of shape (n_weights,), default=0
     std : float or array of shape (n_weights,), optional
-        The default shrinks with the root of a layer's fan-in, at a scale chosen on held-out rows. The papers use 1.
+        The default shrinks with the root of a layer's fan-in, at a scale chosen on held-out rows.
+        The papers use 1.
     """
 
     def __init__(self, mean: Any = 0.0, std: Any = None) -> None:
@@ -85,10 +86,11 @@ def read_prior(
                 "prior must be a NormalPrior, an AmortizedPrior, a torch distribution or a function of the "
                 f"weights; got {prior!r}."
             )
+        # A divergent trajectory passes NaN, which torch's distributions refuse.
         return (
             0 * default_std,
             default_std,
-            lambda weights: log_prob(weights).reshape(len(weights), -1).sum(1),
+            lambda weights: log_prob(weights.nan_to_num()).reshape(len(weights), -1).sum(1),
         )
     mean = torch.tensor(np.asarray(prior.mean)).to(default_std)
     std = default_std if prior.std is None else torch.tensor(np.asarray(prior.std)).to(default_std)

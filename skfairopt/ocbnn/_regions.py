@@ -69,7 +69,7 @@ class InputSpace:
         return found.take(np.r_[:n_typical, len(found) - n_extreme : len(found)])
 
     def _inside(self, where: Any, n_typical: int, n_extreme: int, reach: float) -> Table | None:
-        kinds = np.r_[self.rng.integers(2, size=n_typical), self.rng.integers(len(_KINDS), size=n_extreme)]
+        kinds = np.r_[self.rng.random(n_typical) < 0.75, self.rng.integers(len(_KINDS), size=n_extreme)]
         rows = self.table.take(self.rng.integers(len(self.table), size=len(kinds)))
         leave, to_end = _KINDS[kinds].T
         conditions = where if isinstance(where, Mapping) else {}
@@ -107,7 +107,7 @@ class InputSpace:
         return values.reset_index(drop=True).where(left, pd.Series(real)).array
 
     def _between(self, name: Any, condition: tuple[Any, ...], place: np.ndarray) -> Any:
-        """A column held to an interval. An open end stops where the data does, or a little past the other end."""
+        """A column held to an interval. An open end stops with the data, or just past the other end."""
         real = self.table.column(name)
         numbers = as_numbers(real, name)
         known = numbers[~np.isnan(numbers)]

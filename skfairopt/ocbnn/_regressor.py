@@ -19,7 +19,7 @@ from .._core.targets import check_length
 from ._base import OCBNN
 from ._binding import target_std
 from ._constraints import Avoid, OutputConstraint, Target
-from ._intervals import contains
+from ._intervals import complement, contains, is_filled
 from ._likelihoods import Gaussian
 from ._mixtures import NormalMixture, TruncatedMixture
 from ._rules import Rule, allowed_intervals, numeric_columns, regression_rule
@@ -210,6 +210,18 @@ class OCBNNRegressor(RegressorMixin, OCBNN):
         table = self._read(X)
         observed = self._read_y(y, len(table))
         return self._collect(table, lambda mixture, rows: mixture.log_density(observed[rows]))
+
+    def forbidden_intervals(self, X: Any) -> np.ndarray:
+        """What `Allow` and `Forbid` rule out at each row, whether or not it is enforced.
+
+        The shape is (n_rows, n_intervals, 2) or (n_rows, n_outputs, n_intervals, 2); unused slots are NaN.
+        """
+        table = self._read(X)
+        rules = [rule for rule in self._rules_ if rule.is_hard]
+        allowed = self._permitted(rules, [rule.covers(table) for rule in rules], table)
+        gaps = complement(allowed.reshape(-1, *allowed.shape[2:]))
+        gaps[~is_filled(gaps)] = np.nan
+        return self._shaped(gaps.reshape(*allowed.shape[:2], -1, 2))
 
     def _collect(self, table: Table, ask: Callable[[NormalMixture, np.ndarray], np.ndarray]) -> np.ndarray:
         """Put a question to the predictive distribution of every row."""

@@ -85,7 +85,7 @@ class Rule:
         if np.isnan(ends).any():
             raise ValueError(
                 f"An end of {self.constraint!r} is NaN for some rows, so the rule cannot be kept there. Fill "
-                "the gap in X, or make the function return a limit (infinite for none) when a value is missing."
+                "the gap in X, or make the function return a limit (perhaps infinite) for a missing value."
             )
         intervals = ends.reshape(len(rows), ends.shape[1] // 2, 2)
         return complement(intervals) if isinstance(self.constraint, Allow) else intervals
@@ -153,7 +153,7 @@ def class_rule(constraint: Any, table: Table, classes: np.ndarray) -> Rule:
         return Rule(constraint, where, class_position(label, classes, repr(constraint)))
     if isinstance(constraint, Avoid | Target) or constraint.y is not None or constraint.classes is None:
         raise ValueError(
-            f"OCBNNClassifier takes Allow(classes=), Forbid(classes=) and TargetProbability; got {constraint!r}."
+            f"OCBNNClassifier takes Allow or Forbid with classes=, and TargetProbability; got {constraint!r}."
         )
     labels = (
         list(constraint.classes)
@@ -209,7 +209,7 @@ def _refuse_empty(
     witness = {name: pd.Series(table.column(name)).iloc[[row]].tolist()[0] for name in names}
     hint = "A row with a gap counts as inside every region that it might be in: fill the gap."
     raise ValueError(
-        f"Contradictory constraints: no output is left by {' and '.join(repr(r.constraint) for r in culprits)}"
+        f"Contradictory constraints: nothing is left by {' and '.join(repr(r.constraint) for r in culprits)}"
         f"{f' at {witness}' if witness else ''}. "
         + (hint if any(map(pd.isna, witness.values())) else "Regions and intervals include their ends.")
     )

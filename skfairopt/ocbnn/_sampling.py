@@ -98,6 +98,11 @@ class SamplerNet(Net):
     def warming_up(self) -> bool:
         return len(self.history) <= self.sampler.n_warmup
 
+    @property
+    def stopped_early(self) -> bool:
+        """Whether no draw was kept. That does not harm an optimiser."""
+        return not self.module_.n_kept and not isinstance(self, AscentNet)
+
     def start(self, evidence: Evidence) -> None:
         """Set up the sampler's own state, before the first transition."""
 
@@ -237,7 +242,7 @@ class Sampler(Description):
 
     def validate(self) -> None:
         """Raise on an option out of range."""
-        for name, least in dict(n_chains=1, n_warmup=0, n_draws=1, thin=1, warm_start=0).items():
+        for name, least in {"n_chains": 1, "n_warmup": 0, "n_draws": 1, "thin": 1, "warm_start": 0}.items():
             check_scalar(getattr(self, name), name, Integral, min_val=least)
         if self.batch_size is not None:
             check_scalar(self.batch_size, "batch_size", Integral, min_val=1)

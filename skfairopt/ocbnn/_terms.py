@@ -71,7 +71,7 @@ class Term:
         # The first quarter stays, so that the points still cover the whole region.
         movable = self.chosen[self.n_points // 4 :]
         others = depth.index_fill(0, self.chosen, -torch.inf)
-        worst, entering = others.topk(min(max(1, self.n_points // 12), len(depth) - self.n_points))
+        worst, entering = others.topk(min(max(1, self.n_points // 8), len(depth) - self.n_points))
         safest, leaving = depth[movable].topk(len(entering), largest=False)
         movable[leaving] = torch.where(worst > safest, entering, movable[leaving])
         self.points.copy_(self.pool.index_select(0, self.chosen))
