@@ -62,7 +62,7 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     optimizer : torch.optim class, optional
         It runs at a constant `learning_rate`. The default is Adam, with a rate that falls to zero through
         the second half of training, and three times `learning_rate` throughout for the adversaries.
-    learning_rate : float, default=0.006
+    learning_rate : float, default=0.005
     batch_size : int or "auto", default="auto"
         "auto" is a 32nd of the rows, from 512 to 2,048.
     max_epochs : int or "auto", default="auto"
@@ -131,7 +131,7 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         preprocessor: Any = "auto",
         alpha: float = 2.0,
         optimizer: Any = None,
-        learning_rate: float = 6e-3,
+        learning_rate: float = 5e-3,
         batch_size: int | str = "auto",
         max_epochs: int | str = "auto",
         warmup: float = 0.25,
