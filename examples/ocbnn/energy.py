@@ -1,7 +1,7 @@
 """Rules for the heating load of buildings
 
-Left and middle, the papers' experiment: buildings with small walls are left out of training, and a target
-pulls predictions there to the mean load. That shows obedience, not accuracy. Right, a safety rule.
+Buildings with small walls are left out of training, and a target says what to predict for them. The papers'
+target, the mean load, shows obedience rather than accuracy; a better one gives both. Right, a safety rule.
 """
 
 import sys
@@ -30,21 +30,24 @@ def main(quick: bool = False, data: str | None = None):
     first = X.index < 0.85 * len(X)
     centre, spread = X["wall_area"][first].agg(["mean", "std"])
     small = X["wall_area"] <= centre - spread
-    train, level = first & ~small, y[first].mean()
-    target = Target(
-        level, where={"wall_area": (centre - 2 * spread, centre - spread)}, std=y[first].std(), n_points=300
-    )
+    train, region = first & ~small, (centre - 2 * spread, centre - spread)
+    levels = {
+        "Baseline": None,
+        "Pulled to the mean load": y[first].mean(),
+        "Pulled to that of low buildings": y[train & (X["overall_height"] < 4)].mean(),
+    }
 
-    figure, axes = plt.subplots(1, 3, figsize=(15, 4.5), layout="constrained", sharey=True)
+    figure, axes = plt.subplots(1, 4, figsize=(18, 4.5), layout="constrained", sharey=True)
     sampler = SVGD(8, 25) if quick else SVGD(20, batch_size=48)
-    for ax, rule, title in zip(axes, (None, target), ("Baseline", "Pulled to the mean load"), strict=False):
-        model = OCBNNRegressor(rule, sampler=sampler, random_state=0).fit(X[train], y[train])
+    for ax, (title, level) in zip(axes[:3], levels.items(), strict=True):
+        rules = []
+        if level is not None:
+            rules = [Target(level, where={"wall_area": region}, std=y[first].std(), n_points=300)]
+            ax.hlines(level, *region, color="tab:green", label="target")
+        model = OCBNNRegressor(rules, sampler=sampler, random_state=0).fit(X[train], y[train])
         ax.scatter(X["wall_area"][~first], y[~first], color="black", s=14, label="test rows")
         ax.scatter(X["wall_area"][~first] + 2, model.predict(X[~first]), s=14, label="predicted")
-        ax.axvspan(
-            centre - 2 * spread, centre - spread, color="tab:green", alpha=0.1, label="no training rows"
-        )
-        ax.hlines(level, centre - 2 * spread, centre - spread, color="tab:green", label="target")
+        ax.axvspan(*region, color="tab:green", alpha=0.1, label="no training rows")
         ax.set(title=title, xlabel="wall_area", ylabel="heating load")
         ax.legend(fontsize="small")
 
@@ -52,9 +55,9 @@ def main(quick: bool = False, data: str | None = None):
     model = OCBNNRegressor(rule, sampler=HMC(2, 2, 2, 3) if quick else "auto", random_state=0).fit(X, y)
     print(model.constraint_report())
     PredictiveBandDisplay.from_estimator(
-        model, X, y, feature="overall_height", limits=(3.3, 7.2), n_draws=20, ax=axes[2]
+        model, X, y, feature="overall_height", limits=(3.3, 7.2), n_draws=20, ax=axes[3]
     )
-    axes[2].set(title="Low buildings need 5 to 20", ylim=(0, 46))
+    axes[3].set(title="Low buildings need 5 to 20", ylim=(0, 46))
     return figure
 
 

@@ -52,14 +52,20 @@ def regressions(hmc, svgd):
         lambda X: np.polyval([-0.2, 0.5, 0.7, -0.5], X[:, 0]),
         lambda X: np.polyval([0.2, -0.15, 0, 3.5], X[:, 0]),
     ]
-    negative = NegativeExponential()
+    # At the papers' tau=(15, 2), a chain that starts deep in a forbidden region feels no pull.
+    negative = NegativeExponential(tau=(15, 0.5))
     # The paper's code counts a Gaussian term once more for each point; a smaller std has that effect.
     lines = [Target(above_abs(5), where=tail, std=1.5 / 30**0.5, n_points=15) for tail in TAILS]
     corridors = [Allow((above_abs(2), above_abs(7)), where=tail, term=negative) for tail in TAILS]
     return {
         "1. Thread the slot": (gap, hmc, Allow((2.5, 3), where={0: (-0.3, 0.3)}, term=negative), (-8, 8)),
         "3. Follow the lines": (tunnel, hmc, lines, (-4, 13)),
-        "4. Pass the box": (box, svgd, Forbid((-5, -3), where={0: (-1, 1)}, term=negative), (-20, 10)),
+        "4. Pass the box": (
+            box,
+            svgd,
+            Forbid((-5, -3), where={0: (-1, 1)}, term=negative, n_points=400),
+            (-20, 10),
+        ),
         "5. Stay in the corridors": (tunnel, hmc, corridors, (-4, 13)),
         "6. Take either curve": (eye, svgd, Target(lids, where={0: (-1, 1)}, std=0.125), (-3, 7)),
     }
@@ -84,9 +90,9 @@ def main(quick: bool = False, data: str | None = None):
     hmc = (
         HMC(n_warmup=2, n_draws=2, n_steps=3, warm_start=12)
         if quick
-        else HMC(16, 40, 25, 100, warm_start=1000)
+        else HMC(12, 20, 20, 80, warm_start=1000)
     )
-    svgd = SVGD(8, 25) if quick else SVGD(75, 2000, learning_rate=0.1)
+    svgd = SVGD(8, 25) if quick else SVGD(75, 2000, learning_rate=0.05)
     figure, axes = plt.subplots(3, 4, figsize=(16, 10), layout="constrained")
     pairs = list(axes.reshape(6, 2))
     draw_blobs(hmc, pairs.pop(1))
@@ -100,6 +106,7 @@ def main(quick: bool = False, data: str | None = None):
         ):
             PredictiveBandDisplay.from_estimator(model.fit(X, y), X, y, limits=(-5, 5), n_draws=40, ax=ax)
             ax.set(title=name, ylim=span)
+            ax.get_legend().set_visible(ax is axes[0, 1])
     return figure
 
 

@@ -255,7 +255,8 @@ class OCBNN(Estimator):
             )
 
     def _read(self, X: Any) -> Table:
-        check_is_fitted(self)
+        if not hasattr(self, "_ensemble_"):  # the full check is a twentieth of a one-row prediction
+            check_is_fitted(self)
         table = self._preprocessing_.read(X, type(self).__name__)
         # The user's functions get what they got at `fit`.
         return Table(table.data.to_numpy()) if table.named and not self._preprocessing_.named else table

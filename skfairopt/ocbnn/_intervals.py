@@ -30,7 +30,7 @@ def _step(ends: np.ndarray, towards: float) -> np.ndarray:
 def contains(intervals: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Whether each of `values` (rows, any) lies in its row's set."""
     x = values[..., None]
-    return ((intervals[:, None, :, 0] <= x) & (x <= intervals[:, None, :, 1])).any(axis=2)
+    return np.logical_or.reduce((intervals[:, None, :, 0] <= x) & (x <= intervals[:, None, :, 1]), axis=2)
 
 
 def nearest(intervals: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -31,6 +31,8 @@ class Choice(NamedTuple):
 
 
 class _Race(AscentNet):
+    best_: torch.Tensor
+
     def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
         inputs, y = dataset_valid[:]
         likelihood = self.posterior.likelihood
@@ -54,7 +56,7 @@ def choose_prior(
         Rows(train.tensors["X"], train.targets, part) for part in rows.tensor_split([len(rows) // 4])
     )
     posterior = Posterior(network, likelihood, torch.zeros_like(stds[0]), stds, len(train) - len(held))
-    chains = Chains(posterior, posterior.draw_prior(len(stds), generator))
+    chains = Chains(posterior, posterior.starting_points(len(stds), generator))
     misfit = (
         _Race(chains, sampler=climbing(_STEPS, 0.03), batch_size=_BATCH, **options).run(fitted, held).best_
     )

@@ -55,8 +55,9 @@ class Posterior:
         self.log_noise_floor: torch.Tensor | None = None
         self.scratch: Scratch = {}
 
-    def draw_prior(self, n_chains: int, generator: torch.Generator) -> torch.Tensor:
-        noise = torch.randn(n_chains, len(self.mean), generator=generator)
+    def starting_points(self, n_chains: int, generator: torch.Generator) -> torch.Tensor:
+        """Weights from the prior. The noise starts at its centre: a tiny one would stall the first steps."""
+        noise = pad(torch.randn(n_chains, self.sizes[0], generator=generator), (0, self.sizes[1]))
         return self.mean + self.std * noise.to(self.mean.device)
 
     def split(self, position: torch.Tensor) -> Sequence[torch.Tensor]:

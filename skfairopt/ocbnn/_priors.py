@@ -68,7 +68,11 @@ class AmortizedPrior(Description):
             )
         start = torch.randn(len(std), generator=torch.Generator().manual_seed(seed)).to(std.device)
         module = _LinearizedPrior(network, terms, std, start, noise)
-        options = {"max_epochs": self.n_epochs, "lr": self.learning_rate, "device": std.device}
+        options: dict[str, Any] = {
+            "max_epochs": self.n_epochs,
+            "lr": self.learning_rate,
+            "device": std.device,
+        }
         # The points belong to the terms, so an epoch is one step over a placeholder row.
         _AmortizedNet(module, seed=seed, **options).run(Rows(std[:1, None], std[:1]))
         mean, spread = (part.detach().cpu().numpy() for part in module.moments())

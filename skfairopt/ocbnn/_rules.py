@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -81,13 +82,22 @@ class Rule:
 
     def gaps(self, table: Table, rows: np.ndarray) -> np.ndarray:
         """The intervals that this rule forbids at rows of its region."""
-        ends = self.values(table, rows)
+        if self._fixed_gaps is not None:
+            return self._fixed_gaps.repeat(len(rows), axis=0)
+        return self._gaps_between(self.values(table, rows))
+
+    @cached_property
+    def _fixed_gaps(self) -> np.ndarray | None:
+        ends = _interval_ends(self.constraint)
+        return None if any(map(callable, ends)) else self._gaps_between(np.array([ends], dtype=float))
+
+    def _gaps_between(self, ends: np.ndarray) -> np.ndarray:
         if np.isnan(ends).any():
             raise ValueError(
                 f"An end of {self.constraint!r} is NaN for some rows, so the rule cannot be kept there. Fill "
                 "the gap in X, or make the function return a limit (perhaps infinite) for a missing value."
             )
-        intervals = ends.reshape(len(rows), ends.shape[1] // 2, 2)
+        intervals = ends.reshape(len(ends), ends.shape[1] // 2, 2)
         return complement(intervals) if isinstance(self.constraint, Allow) else intervals
 
     def sides(self, names: list[Any] | None, columns: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -179,7 +189,7 @@ def allowed_intervals(
     forbidden = np.concatenate(parts, axis=2)
     allowed = complement(forbidden.reshape(len(table) * n_outputs, *forbidden.shape[2:]))
     allowed = allowed.reshape(len(table), n_outputs, -1, 2)
-    _refuse_empty(~is_filled(allowed).any(axis=2).all(axis=1), rules, covered, table)
+    _refuse_empty(~is_filled(allowed[:, :, 0]).all(axis=1), rules, covered, table)
     return allowed
 
 
@@ -194,9 +204,7 @@ def forbidden_classes(
     return forbidden
 
 
-def _refuse_empty(
-    empty: np.ndarray, rules: Sequence[Rule], covered: Sequence[np.ndarray], table: Table
-) -> None:
+def _refuse_empty(empty: Any, rules: Sequence[Rule], covered: Sequence[np.ndarray], table: Table) -> None:
     if not empty.any():
         return
     row = empty.argmax()

@@ -262,7 +262,7 @@ def run_sampler(
 ) -> SamplerNet:
     """Start the chains from the prior, warm them, and sample. `options` go to the nets."""
     options["batch_size"] = sampler.batch_size or len(train)
-    position = posterior.draw_prior(sampler.n_chains, torch.Generator().manual_seed(options["seed"] + 2))
+    position = posterior.starting_points(sampler.n_chains, torch.Generator().manual_seed(options["seed"] + 2))
     if sampler.warm_start and (posterior.n_rows or posterior.terms):
         climb = climbing(sampler.warm_start, sampler.learning_rate)
         position = AscentNet(Chains(posterior, position), sampler=climb, **options).run(train).position
