@@ -131,7 +131,8 @@ def shared_case(title, A, signals, alpha):
     peers, best = peer_rows(A, B, alpha, objectives)
     show(title, rows + peers)
     saved = (best["ms, 1 core"] - rows[0]["ms, 1 core"]) / 1e3 / len(B)
-    print(f"\nfit: {fit_seconds:.1f} s, repaid by {fit_seconds / saved:,.0f} signals. Counted work:")
+    repaid = f"repaid by {fit_seconds / saved:,.0f} signals" if saved > 0 else "never repaid"
+    print(f"\nfit: {fit_seconds:.1f} s, {repaid}. Counted work:")
     print({name: f"{work:.3g}" for name, work in auto.trials_.items()})
 
 
@@ -162,6 +163,11 @@ def digits(_):
     images = np.random.default_rng(1).permutation(load_digits().data / 16)
     atoms = images[-256:] / np.linalg.norm(images[-256:], axis=1, keepdims=True)
     shared_case("Digits coded in 256 other digits", atoms.T, images[: N_SOLVED + N_FITTED], 0.1)
+
+
+def tall(_):
+    data = l2o.make_lasso(N_SOLVED + N_FITTED, shape=(2000, 100), n_nonzero=20, noise=0.01, random_state=1)
+    shared_case("Tall Gaussian 2000 × 100", data.matrix, data.signals, 0.1)
 
 
 def own_matrices_case(title, problem, data, gaps, peer):
@@ -302,6 +308,7 @@ if __name__ == "__main__":
         "patches": patches,
         "cosine": cosine,
         "digits": digits,
+        "tall": tall,
         "own_matrices": own_matrices,
         "iterations": partial(
             iteration_counts, ["fista", "fista_restart", "bb", "admm", "learned_admm", "light"], 256

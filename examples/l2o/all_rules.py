@@ -22,6 +22,8 @@ LEARNED = ["go_math", "math", "lstm", "rnnprop", "light", "learned_admm"]
 def training_for(rule, quick, paper):
     if paper and rule in LEARNED[:4]:
         return MetaTraining.paper(problems=partial(make_lasso, shape=(250, 500)))
+    if paper and isinstance(rule, AdaLISTA):
+        return MetaTraining(batch_size=128, n_batches=500, lr=2e-3)
     return MetaTraining(n_steps=4, n_batches=1, max_epochs=1) if quick else MetaTraining(n_batches=10)
 
 
@@ -40,7 +42,8 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
             solver = L2OSolver(problems.matrix, rule=rule, random_state=0, **options).fit(sample)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 ConvergenceDisplay.from_estimator(solver, B, optimum=optimum, ax=ax)
-        ax.set(title=title, ylim=(1e-10, 100))
+        ax.set(title=title, ylim=(1e-10, 1e4))
+        ax.legend(ncols=3, loc="upper right", fontsize="small")
     return figure
 
 

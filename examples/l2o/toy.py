@@ -5,9 +5,11 @@ rule beside FISTA and beside itself before training. `--paper` trains with the p
 """
 
 import sys
+import warnings
 from functools import partial
 
 import matplotlib.pyplot as plt
+from sklearn.exceptions import ConvergenceWarning
 
 from skfairopt import L2OSolver
 from skfairopt.l2o import MetaTraining, make_lasso
@@ -32,8 +34,9 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
     for name, solver in solvers.items():
-        solver.fit(test.signals[:1], matrix=test.matrix[:1])
-        ConvergenceDisplay.from_estimator(solver, test.signals, matrix=test.matrix, name=name, ax=right)
+        solver.set_params(safeguard=False, max_iter=300).fit(test.signals[:1], matrix=test.matrix[:1])
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            ConvergenceDisplay.from_estimator(solver, test.signals, matrix=test.matrix, name=name, ax=right)
     right.set(xlim=(0, 300), ylim=(1e-7, 2), title="New problems")
     history = solvers["Go-Math-L2O"].history_
     for key, label in (("train_loss", "training"), ("valid_loss", "validation")):

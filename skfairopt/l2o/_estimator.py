@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
@@ -25,8 +26,8 @@ from ._rules import BarzilaiBorwein, Rule, positive
 from ._solution import Solution, solve_in_chunks
 from ._training import MetaTraining
 
-# Problems times matrix entries from which a GPU repays its launches and transfers.
-_GPU_WORK = 10**8
+# Problems times matrix entries from which a GPU repays its start-up, launches and transfers.
+_GPU_WORK = 10**9
 
 
 @public("skfairopt")
@@ -266,7 +267,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 "This solver was fitted on problems that brought their matrices, so call "
                 "solve(B, matrix=...). To use `transform`, give the constructor a shared matrix."
             )
-        return np.eye(self.n_features_in_)
+        return read_matrix(sparse.eye_array(self.n_features_in_))
 
     def _inputs(self, table: Table, names: list[Any], matrix: Any) -> Inputs:
         if not 1 / LARGEST <= positive(self.alpha, "alpha") <= LARGEST:

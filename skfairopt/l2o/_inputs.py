@@ -1,5 +1,6 @@
 """The user's signals and matrices, checked, and turned into float64 batches a chunk at a time."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from ._problem import problem_class
 
 # Inside this range, and its reciprocal for alpha, no objective overflows or underflows in float64.
 LARGEST = 1e60
+_DENSE_CELLS = 2**27
 
 
 def as_double(values: np.ndarray, device: torch.device) -> Tensor:
@@ -35,6 +37,11 @@ def check_values(values: Tensor, name: str) -> None:
 
 def read_matrix(matrix: Any) -> np.ndarray:
     """Its values are checked as they are used, which saves a pass over a large stack."""
+    if sparse.issparse(matrix) and math.prod(matrix.shape) > _DENSE_CELLS:
+        raise ValueError(
+            f"The matrix is held dense, and one of shape {matrix.shape} is past the limit of "
+            f"{_DENSE_CELLS:,} entries. For a large sparse matrix, use scikit-learn's Lasso."
+        )
     values = matrix.toarray() if sparse.issparse(matrix) else matrix
     if type(values) is not np.ndarray or values.dtype.kind != "f":
         values = check_array(

@@ -267,7 +267,8 @@ class AdaLISTA(Rule):
     """Ada-LISTA: unrolled soft thresholding, regressed on solutions that `fit` computes for itself.
 
     It suits the LASSO with signals of the fitted length only. It is trained layer by layer, so of
-    `MetaTraining` it ignores `loss`, `n_steps` and `unroll`, and `max_epochs` bounds each stage.
+    `MetaTraining` it ignores `loss`, `n_steps` and `unroll`, and `max_epochs` bounds each stage. The
+    published rate is 2e-3; the default here is 1e-2, to suit short stages.
 
     Parameters
     ----------
@@ -276,7 +277,7 @@ class AdaLISTA(Rule):
     """
 
     lasso_only = True
-    training_defaults: ClassVar = Rule.training_defaults | {"n_batches": 10, "max_epochs": 4, "lr": 2e-3}
+    training_defaults: ClassVar = Rule.training_defaults | {"n_batches": 10, "max_epochs": 4, "lr": 1e-2}
 
     def __init__(self, n_layers: int = 10) -> None:
         self.n_layers = n_layers

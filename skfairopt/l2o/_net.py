@@ -42,7 +42,7 @@ class MetaNet(Net):
     """Runs the update on a batch, with one optimiser step after each unrolled segment."""
 
     def __init__(self, module: Any, *, draw: Callable[[Tensor], Problems], schedule: Schedule, **kwargs: Any):
-        sizes = {"max_epochs": schedule.max_epochs, "batch_size": schedule.batch_size}
+        sizes: dict[str, Any] = {"max_epochs": schedule.max_epochs, "batch_size": schedule.batch_size}
         super().__init__(module, lr=schedule.lr, **sizes, **kwargs)
         self.draw, self.schedule = draw, schedule
         self._best: tuple[float, Any] = (math.inf, None)

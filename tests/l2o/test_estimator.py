@@ -218,6 +218,7 @@ def test_bad_input_is_named(toy, solver, call, message):
         ({"rule": l2o.GoMathL2O(heads={"P": None})}, "name of a head"),
         ({"rule": "fista", "module": torch.nn.Identity}, "`module` replaces"),
         ({"module": torch.nn.Identity}, "12 outputs"),
+        ({"matrix": sparse.eye_array(50_000)}, "past the limit"),
         ({"matrix": np.full((20, 2), np.inf)}, "matrix contains NaN or infinity"),
     ],
 )
