@@ -42,7 +42,7 @@ def main(quick: bool = False, data: str | None = None):
     for ax, (title, level) in zip(axes[:3], levels.items(), strict=True):
         rules = []
         if level is not None:
-            rules = [Target(level, where={"wall_area": region}, std=y[first].std(), n_points=300)]
+            rules = [Target(level, where={"wall_area": region}, n_points=300)]
             ax.hlines(level, *region, color="tab:green", label="target")
         model = OCBNNRegressor(rules, sampler=sampler, random_state=0).fit(X[train], y[train])
         ax.scatter(X["wall_area"][~first], y[~first], color="black", s=14, label="test rows")

@@ -1,7 +1,7 @@
 """The six synthetic experiments of Yang et al. (2019)
 
 Each constrained network stands to the right of its unconstrained baseline. Enforcement is off, so the
-pictures show what the prior does alone.
+pictures show what the prior does alone: in the fourth, a few curves still cut steeply through the box.
 """
 
 import sys

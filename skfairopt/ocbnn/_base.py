@@ -44,7 +44,7 @@ from ._variational import BBB, SVGD
 _SAMPLERS = {"auto": Sampler, "hmc": HMC, "svgd": SVGD, "sgld": SGLD, "bbb": BBB}
 # Work is counted in multiplications by one chain, in one pass over a batch; an activation costs about 25.
 _HMC_WORK, _LARGE_WORK = 1.6e7, 2e7
-_KEPT_WEIGHTS = 2**24
+_KEPT_WEIGHTS, _WEIGHT_STEPS = 2**24, 1e8
 _BLOCK = 1024
 _NOTE = (
     "raw_violation is the share of the networks' outputs, before enforcement, that break the rule on the "
@@ -184,7 +184,9 @@ class OCBNN(Estimator):
         if isinstance(self.sampler, str) and self.sampler == "auto":
             sampler = HMC()
             if n_rows * row_work > _HMC_WORK:
-                sampler = SGLD(warm_start=int(np.clip(n_rows // 20, 1500, 5000)))
+                # Each step touches every weight, so very wide input gets fewer steps.
+                steps = int(min(np.clip(n_rows // 20, 1500, 5000), max(600, _WEIGHT_STEPS / n_weights)))
+                sampler = SGLD(warm_start=steps, thin=50 if steps >= 1500 else 12)
             sampler.n_draws = min(sampler.n_draws, max(4, _KEPT_WEIGHTS // (sampler.n_chains * n_weights)))
         sampler.validate()
         return sampler

@@ -18,6 +18,7 @@ _REGRESSION = [Gains(0.5, 1, 1), Gains(1, 1, 2), Gains(2, 1, 0.7), Gains(4, 3, 1
 _CLASSIFICATION = [Gains(0.6, 1, 6), Gains(1.2, 1, 7), Gains(3, 2, 8)]
 _WAVY = Gains(10, 10, 2)  # only a table of very few columns can show so much detail
 _HANDICAP = 0.3  # on each step towards sharp, times the standard error of a log error
+_NOISELESS, _HEAD_START = 0.1, 0.15
 _FEWEST_ROWS, _MOST_ROWS, _BATCH = 40, 4096, 512
 _STEPS = 240
 _NOISE_FLOOR = 0.6  # of the held-out error
@@ -40,6 +41,14 @@ class _Race(AscentNet):
         self.best_ = misfit if len(self.history) == 1 else torch.fmin(self.best_, misfit)
 
 
+def _winner(log_errors: torch.Tensor, n_held: int, classes: bool) -> int:
+    """Close races go to the smoother prior. With hardly any noise, chains mix better under a sharp one."""
+    rank = torch.arange(len(log_errors))
+    if not classes and log_errors.min().exp() < _NOISELESS:
+        return int((log_errors - _HEAD_START * (rank >= 2)).argmin())
+    return int((log_errors + rank * _HANDICAP / n_held**0.5).argmin())
+
+
 def choose_prior(
     network: Perceptron, likelihood: Likelihood, power: float, train: Rows | None, **options: Any
 ) -> Choice:
@@ -60,8 +69,9 @@ def choose_prior(
     misfit = (
         _Race(chains, sampler=climbing(_STEPS, 0.03), batch_size=_BATCH, **options).run(fitted, held).best_
     )
-    handicap = torch.arange(len(stds)) * _HANDICAP / len(held) ** 0.5
-    winner = int((misfit.mean(1).cpu() + handicap).nan_to_num(torch.inf).argmin())
+    winner = _winner(
+        misfit.mean(1).cpu().nan_to_num(torch.inf), len(held), isinstance(likelihood, Categorical)
+    )
     floor = (
         (_NOISE_FLOOR * misfit[winner].exp()).log()
         if likelihood.n_extra and len(train) <= _MOST_ROWS
