@@ -16,7 +16,7 @@ from .features import ExpandedFeatures, SparseFeatures
 from .storage import storable
 from .table import Table
 
-MAX_LEVELS = 256
+MAX_LEVELS = 250
 _MISSING = ""  # no level has this key: blank text is read as a gap
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uid|key|index|row)$|^id[\W_]|^unnamed: \d+$)|[a-z]I[dD]$")
 _SAMPLE_ROWS = 50_000

@@ -28,7 +28,7 @@ class Table:
     """
 
     def __init__(self, X: Any, *, allow_nd: bool = False) -> None:
-        if nw.dependencies.is_into_dataframe(X) and not isinstance(X, pd.DataFrame):
+        if not isinstance(X, pd.DataFrame | np.ndarray) and nw.dependencies.is_into_dataframe(X):
             X = _to_pandas(X)
         self.named = isinstance(X, pd.DataFrame)
         if self.named:

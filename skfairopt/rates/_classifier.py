@@ -78,8 +78,9 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
     selection : {"last", "best", "shrink"}, default="last"
         Start from the final model, or from the best-ranked snapshot, and adjust its last layer until it is
         feasible; or keep the shrinking LP's mixture if that is feasible. `randomized` always shrinks.
-    constraint_fraction : float, default=0
+    constraint_fraction : float, optional
         Two-dataset training: this share of the rows moves the multipliers, and the rest train the model.
+        By default 0.25 for a `module` large enough to memorise the rows, and otherwise 0.
     preprocessor : "auto", "passthrough" or transformer, default="auto"
     learning_rate : float or "auto", default="auto"
     max_epochs, batch_size : int or "auto", default="auto"
@@ -130,7 +131,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         module: Any = None,
         game: str | Game = "lagrangian",
         selection: str = "last",
-        constraint_fraction: float = 0.0,
+        constraint_fraction: float | None = None,
         preprocessor: Any = "auto",
         learning_rate: float | str = "auto",
         max_epochs: int | str = "auto",
@@ -281,7 +282,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
             max_epochs=self.max_epochs,
             batch_size=self.batch_size,
             validation_fraction=self.validation_fraction or 0.0,
-            constraint_fraction=self.constraint_fraction or 0.0,
+            constraint_fraction=self.constraint_fraction,
             callbacks=self.callbacks,
             device=device,
             seed=seed,

@@ -9,7 +9,7 @@ from .._core.features import Features, as_tensor, chunks, take
 from ._cells import Cells
 from ._snapshots import Snapshot, by_class
 
-_SAMPLE_ROWS, _ROWS_PER_CELL = 4000, 50
+_SAMPLE_ROWS, _ROWS_PER_CELL = 3000, 50
 _WIDEST_BASIS = 1200
 _MOST_DIRECTIONS, _MOST_ENTRIES = 200, 10**8
 _RIDGE = 10.0

@@ -77,7 +77,7 @@ class Penalty:
     """
 
     START, LEAST, MOST = (10.0, 30.0, 10.0), 0.3, 3000.0  # in units of 1 / rows
-    PACE = 0.4
+    PACE = 0.6
 
     def __init__(
         self, module: Ensemble, ramps: slice, n_rows: float, fixed: float | None, caution: float

@@ -1,5 +1,6 @@
 """From a run's snapshots to the mixture that `predict` uses."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from ._program import Program
 from ._search import Search
 from ._selectors import best_index, best_mixture
 from ._snapshots import Mixture, Snapshot
+
+_WELL_MEASURED = 1000  # rows in the rarest rate
 
 
 @dataclass
@@ -67,6 +70,13 @@ class Finisher:
             return min(repaired, second, key=lambda one: one.excesses(checks).max())
         return repaired
 
+    def repaired_on(self, rows: np.ndarray, start: Snapshot, checks: list[Check]) -> Snapshot:
+        """Meet the checks on some rows if possible: unseen ones, where memorising cannot help."""
+        part = copy.copy(self)
+        part.cells, part.polish = self.cells.reweighted(self.cells.weights * rows), False
+        repaired, _ = part._repair(start, checks)
+        return repaired.mixture.snapshots[0] if repaired.meets(checks) else start
+
     def _search_from(self, start: Snapshot, forms: list[Form]) -> Search:
         atoms = sorted({atom for form in forms for atom in form.atoms()})
         directions = find_directions(start, self.features, self.device, self.cells, atoms, self.rng)
@@ -75,7 +85,8 @@ class Finisher:
     def _repair(self, start: Snapshot, checks: list[Check]) -> tuple[Candidate, Search]:
         checks = [check for check in checks if check.on_decisions]
         forms = [form for check in checks for form in check.forms] + [self.objective] * self.polish
-        polish = self.polish
+        # Slack is worth spending only where the rates are measured too well to be overfitted.
+        polish = self.polish or (bool(checks) and self.cells.rows.min() >= _WELL_MEASURED)
         for _ in range(3):
             search = self._search_from(start, forms)
             found = search.run(self.objective, checks, polish=polish)

@@ -40,7 +40,10 @@ class Fitting:
 
         def train(checks: list[Check]) -> list[Snapshot]:
             self.net = trainer.run(choosing, checks, _SNAPSHOTS, self.net)
-            return [*self.net.snapshots, self.net.snapshot()]
+            last = self.net.snapshot()
+            if self.net.judged is not None:
+                last = finisher.repaired_on(self.net.judged, last, checks)
+            return [*self.net.snapshots, last]
 
         def refit(fewer: list[Check]) -> Candidate:
             net = replace(trainer, callbacks=None, verbose=0).run(choosing, fewer, 0)

@@ -13,6 +13,12 @@ from ._multipliers import LagrangeMultipliers, Multipliers, NetworkMultipliers, 
 
 _public = public("skfairopt.rates")
 _MOST_SWAPPED = 500
+_USUAL_RATES = {
+    ("swap", "multiplicative"): 1.0,
+    ("swap", "additive"): 0.1,
+    ("external", "multiplicative"): 0.3,
+    ("external", "additive"): 0.03,
+}
 
 
 def _positive(value: Any, name: str) -> float:
@@ -34,7 +40,7 @@ class Lagrangian(Game):
 
     Parameters
     ----------
-    learning_rate : float, default=0.05
+    learning_rate : float, default=0.08
     radius : float, optional
         The most that the multipliers may sum to.
     damping : float, default=0.3
@@ -43,7 +49,7 @@ class Lagrangian(Game):
     """
 
     def __init__(
-        self, learning_rate: float = 0.05, radius: float | None = None, damping: float = 0.3
+        self, learning_rate: float = 0.08, radius: float | None = None, damping: float = 0.3
     ) -> None:
         self.learning_rate = learning_rate
         self.radius = radius
@@ -66,7 +72,7 @@ class ProxyLagrangian(Game):
     regret : {"swap", "external"}, default="swap"
     update : {"multiplicative", "additive"}, default="multiplicative"
     learning_rate : float, optional
-        By default 1 for multiplicative updates and 0.03 for additive ones.
+        By default between 0.03 and 1, to suit the other two options.
     minimum : float, optional
         No weight falls below this over the number of weights. By default 0.001 for multiplicative
         updates, which could not leave zero, and 0 for additive ones.
@@ -95,7 +101,7 @@ class ProxyLagrangian(Game):
                 f"Swap regret takes at most {_MOST_SWAPPED} constraints, and there are {n_constraints}. Use "
                 "regret='external' or game='lagrangian'."
             )
-        rate, minimum = (0.03, 0.0) if additive else (1.0, 0.001)
+        rate, minimum = _USUAL_RATES[self.regret, self.update], 0.0 if additive else 0.001
         rate = rate if self.learning_rate is None else _positive(self.learning_rate, "learning_rate")
         minimum = minimum if self.minimum is None else self.minimum
         edges = "left" if additive else "neither"

@@ -30,8 +30,12 @@ class Multipliers(torch.nn.Module):
 
     def update(self, constraints: torch.Tensor) -> None:
         """Take one step on the constraints' exact values, which are positive where violated."""
-        with torch.no_grad():
-            self._ascend(constraints.double())
+        violations = torch.as_tensor(constraints).detach().to(self.weights)
+        if violations.shape != (len(self.weights) - 1,):
+            raise ValueError(
+                f"Expected {len(self.weights) - 1} constraint values; got shape {violations.shape}."
+            )
+        self._ascend(violations)
 
     def _ascend(self, violations: torch.Tensor) -> None:
         raise NotImplementedError
@@ -103,8 +107,12 @@ class NetworkMultipliers(Multipliers):
         output = hidden @ self.outer
         # A slack constraint pulls its multiplier to zero, and no further.
         signal = violations.maximum(-output.abs() / self.rate) * output.sign()
-        slope = signal[:, None] * self.outer * (1 - hidden.square())
-        step = self.rate / hidden.square().sum(dim=1).mean()
-        self.inner.add_(step * self.features.T @ slope)
-        self.outer.add_(step * hidden.T @ signal)
+        slopes = self.outer * (1 - hidden.square())
+        inner, outer = self.features.T @ (signal[:, None] * slopes), hidden.T @ signal
+        # Constraints share weights, so a fixed step would grow with their number. This one brings the
+        # outputs' change closest to the plain Lagrangian's.
+        change = hidden @ outer + (self.features @ inner * slopes).sum(dim=1)
+        step = self.rate * (signal @ change) / (change @ change + 1e-30)
+        self.inner.add_(step * inner)
+        self.outer.add_(step * outer)
         self.weights[1:] = ((self.features @ self.inner).tanh() @ self.outer).abs()

@@ -12,7 +12,8 @@ from ._multipliers import Multipliers
 from ._relaxation import Costs, Relaxation
 from ._snapshots import ModuleSnapshot, NetworkSnapshot, Snapshot
 
-_ADAPTATIONS = 40
+_ADAPTATIONS = 24
+_WARM_UP = 0.12
 
 
 class Referee(torch.nn.Module):
@@ -23,6 +24,7 @@ class Referee(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.relaxation, self.costs, self.multipliers = relaxation, costs, multipliers
+        self.full_paces = torch.nn.Buffer(torch.tensor(paces), persistent=False)
         self.paces = torch.nn.Buffer(torch.tensor(paces), persistent=False)
         self.epoch_total = torch.nn.Buffer(torch.zeros_like(self.paces), persistent=False)
 
@@ -39,7 +41,7 @@ class RateNet(ClassifierNet):
     """Batches carry `cell`, and weights by member: `learn` for the proxies and `judge` for the exact values.
 
     `owners` gives the user's constraint behind each constraint row. `n_snapshots` are kept from the last
-    two thirds of the run.
+    two thirds of the run. In two-dataset training, `judged` marks the multipliers' rows.
     """
 
     def __init__(
@@ -48,11 +50,13 @@ class RateNet(ClassifierNet):
         *,
         penalty: Penalty | None,
         owners: list[int],
+        judged: np.ndarray | None,
         n_snapshots: int,
         **kwargs: Any,
     ) -> None:
         super().__init__(module, **kwargs)
         self.penalty, self.owners, self.n_snapshots = penalty, np.array(owners, dtype=int), n_snapshots
+        self.judged = judged
         self.snapshots: list[Snapshot] = []
 
     def snapshot(self) -> Snapshot:
@@ -75,7 +79,7 @@ class RateNet(ClassifierNet):
     def train_step_single(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         rows, referee = batch[0], self.criterion_
         scores = member_scores(self.module_, rows["X"])
-        proxies = referee(scores, rows["cell"], rows["learn"].T[:, None])
+        proxies = referee(scores, rows["cell"], _by_member(rows["learn"]))
         y_pred = scores.mean(dim=0).T if self.callbacks or referee.relaxation.terms else None
         if referee.relaxation.terms:
             proxies = torch.cat([proxies[:1] + self._terms(y_pred), proxies[1:]])  # type: ignore[arg-type]
@@ -83,7 +87,7 @@ class RateNet(ClassifierNet):
         if self.penalty is not None:
             self.penalty.add_gradient()
         if len(self.owners):
-            referee.ascend(scores.detach(), rows["cell"], rows["judge"].T[:, None])
+            referee.ascend(scores.detach(), rows["cell"], _by_member(rows["judge"]))
         return {"loss": proxies.detach()[0], "y_pred": y_pred}
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
@@ -93,9 +97,16 @@ class RateNet(ClassifierNet):
 
     def before_step(self, dataset: Rows, rows: torch.Tensor) -> None:
         done, total = self.steps_done_, self.total_steps_
+        if done <= _WARM_UP * total + 1:
+            # A fresh network breaks its bounds by far, which would wind the multipliers up.
+            torch.mul(
+                self.criterion_.full_paces,
+                min(1.0, done / (_WARM_UP * total)) ** 2,
+                out=self.criterion_.paces,
+            )
         if self.penalty is not None and self.penalty.adapts and _due(done, total, 0.08, 0.8, _ADAPTATIONS):
             batch, labels = dataset.gather(rows)
-            self.penalty.adapt(batch["X"], labels, batch["learn"].T[:, None])
+            self.penalty.adapt(batch["X"], labels, _by_member(batch["learn"]))
         if _due(done, total, 1 / 3, 1.0, self.n_snapshots):
             self.snapshots.append(self.snapshot())
 
@@ -111,6 +122,10 @@ class RateNet(ClassifierNet):
         self.history.record("multipliers", np.bincount(self.owners[mine], weights[1:][mine]).tolist())
         self.history.record("max_violation", float(violations.max(initial=0)))
         referee.epoch_total.zero_()
+
+
+def _by_member(weights: torch.Tensor) -> torch.Tensor:
+    return weights.T.contiguous()[:, None]
 
 
 def _due(step: int, total: int, start: float, end: float, times: int) -> bool:

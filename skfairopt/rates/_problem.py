@@ -42,6 +42,7 @@ class RateData(torch.nn.Module):
             (self.cells, self.weights) if rows is None else (self.cells[rows], self.weights[rows])
         )
         shapes = [(len(cells), self.n_classes)] + [(len(cells),), (len(cells), 1)] * (self.n_classes == 2)
+        scores = torch.as_tensor(scores)
         if scores.shape not in shapes:
             raise ValueError(f"scores must have one of the shapes {shapes}; got {tuple(scores.shape)}.")
         scaled = weights * (len(self.cells) / len(cells))
@@ -153,7 +154,9 @@ class RateProblem(torch.nn.Module):
         """
         self.relaxation.project()
         values = self.relaxation.proxies(*(data or self.data)(scores, rows)).to(scores.dtype)
-        terms = sum(c * term.function(module, scores) for c, term in self.relaxation.terms)
+        terms = sum(
+            c * term.function(module, scores.reshape(len(scores), -1)) for c, term in self.relaxation.terms
+        )
         return Values(values[0] + terms, values[1:])
 
     def exact(self, scores: torch.Tensor, rows: Any = None, *, data: RateData | None = None) -> Values:

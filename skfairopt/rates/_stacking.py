@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
@@ -81,17 +82,15 @@ def fit_stack(
         )
         return Stack([base], False), scores, scores
 
-    first = fit(base, fold != 0)
-    each = [_logits(first, inputs, classes)]
-    seen, unseen = error(each[0], fold > 0), error(each[0], fold == 0)
-    if unseen - seen > _FLATTERY + 0.1 * seen:
-        fold = _hashed_folds(features)
-        models = [fit(base, fold != k) for k in range(_ROUTED_FOLDS)]
-        scores = _by_fold(models, inputs, fold, classes)
-        return Stack(models, True), scores, scores
-    models = [first, *(fit(base, fold != k) for k in range(1, _FOLDS))]
-    each += [_logits(model, inputs, classes) for model in models[1:]]
-    return Stack(models, False), np.array(each)[fold, np.arange(len(fold))], np.mean(each, axis=0)
+    models = [fit(base, fold != k) for k in range(_FOLDS)]
+    each = np.array([_logits(model, inputs, classes) for model in models])
+    unseen, seen = each[fold, np.arange(len(fold))], each.mean(axis=0)
+    if error(unseen, learned) - error(seen, learned) <= _FLATTERY:
+        return Stack(models, False), unseen, seen
+    fold = _hashed_folds(features)
+    models = [fit(base, fold != k) for k in range(_ROUTED_FOLDS)]
+    scores = _by_fold(models, inputs, fold, classes)
+    return Stack(models, True), scores, scores
 
 
 def _refuse_memorised(seen: float, n_rows: int, retrained_error: Any) -> None:
@@ -112,6 +111,11 @@ def _base_inputs(base: Any, preprocessing: Preprocessing, table: Table, features
         return preprocessing.raw_inputs(table)
     if isinstance(features, SparseFeatures):
         return features.matrix
+    if isinstance(base, HistGradientBoostingClassifier) and isinstance(features, ExpandedFeatures):
+        # It splits on categories itself, three times faster than on their one-hot columns.
+        frame = pd.DataFrame(features.compact.numpy())
+        n_real = frame.shape[1] - len(preprocessing.encoder.categorical)
+        return frame.astype(dict.fromkeys(frame.columns[n_real:], "category")).rename(columns=str)
     plain = np.arange(features.shape[1])
     if isinstance(preprocessing.encoder, TableEncoder):
         plain = np.delete(plain, preprocessing.encoder.ramp_columns)

@@ -10,13 +10,11 @@ import numpy as np
 import torch
 from sklearn.utils import check_scalar
 
-from .._core.batches import Rows
 from .._core.description import Description
 from .._core.features import Features, SparseFeatures, as_tensor, take
 from .._core.modules import build_module
 from .._core.runtime import seeded_globals
 from .._core.storage import public
-from .._core.targets import hold_out
 from ._cells import Cells
 from ._checks import Check
 from ._ensemble import MEMBERS, Ensemble, Penalty, logits_of
@@ -25,9 +23,9 @@ from ._games import Game, NetworkLagrangian
 from ._net import RateNet, Referee
 from ._program import Program, linear_matrix
 from ._relaxation import Costs, Relaxation, proxy_of
-from ._sampling import CellBatches, draws_per_batch, folds, quotas, standing_in
+from ._sampling import CellBatches, assign_roles
 
-_STEPS = 300
+_STEPS = 250
 _VARIABLE_GROUPS = [
     ("relaxation.variables", {"lr": 0.02, "weight_decay": 0.0}),
     ("relaxation.thresholds", {"lr": 0.05, "weight_decay": 0.0}),
@@ -72,7 +70,7 @@ class Trainer:
     max_epochs: Any
     batch_size: Any
     validation_fraction: float
-    constraint_fraction: float
+    constraint_fraction: float | None
     callbacks: Any
     device: torch.device
     seed: int
@@ -82,42 +80,45 @@ class Trainer:
         self, cells: Cells, checks: list[Check], n_snapshots: int, earlier: RateNet | None = None
     ) -> RateNet:
         """Train on the rows that have weight in `cells`, continuing an `earlier` run with other bounds."""
-        own = isinstance(self.module, Network)
         program = Program(_training_objective(cells), checks)
+        referee = self._referee(program, cells)
         has_variables = bool(program.starts or cells.plan.rankings)
         n_rows = int(np.count_nonzero(cells.weights))
-        usual = int(np.clip(n_rows // 200, 512, 4096) if own else np.clip(n_rows // 50, 128, 512))
+        usual = int(np.clip(n_rows // 200, 512, 4096) if self.own else np.clip(n_rows // 50, 128, 512))
         batch_size = auto_or(self.batch_size, "batch_size", numbers.Integral, 1, usual)
-        train, valid, quota = self._rows(cells, MEMBERS if own else 1, batch_size)
-        steps = _STEPS * (1 if own else 2) * (2 if has_variables else 1) / (3 if earlier else 1)
-        epochs = max(1 if earlier else 2, round(steps / math.ceil(len(train) / batch_size)))
-        rate = auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, 0.02 if own else 0.01)
+        rate = auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, 0.025 if self.own else 0.01)
+        steps, fewest_epochs = _STEPS * (1 if self.own else 2) * (2 if has_variables else 1), 2
 
-        referee = self._referee(program, cells)
-        with contextlib.nullcontext() if own else seeded_globals(self.seed, self.device):
-            if earlier:
+        with contextlib.nullcontext() if self.own else seeded_globals(self.seed, self.device):
+            if earlier is not None:
                 module, penalty = earlier.module_, earlier.penalty
                 referee.load_state_dict(earlier.criterion_.state_dict())
+                steps, fewest_epochs, rate = steps // 3, 1, rate / 2
+            elif self.own:
+                module, penalty = self._own_module(cells, bool(checks))
             else:
-                module, penalty = (
-                    self._own_module(cells, bool(checks)) if own else (self._users_module(cells), None)
-                )
+                module, penalty = self._users_module(cells), None
+            fractions = self.validation_fraction, self._judged_fraction(module, n_rows) if checks else 0.0
+            roles = assign_roles(cells, MEMBERS if self.own else 1, batch_size, *fractions, self.seed)
+            train, valid = roles.datasets(self.features, self.device)
+            epochs = max(fewest_epochs, round(steps / math.ceil(len(train) / batch_size)))
             net = RateNet(
                 module,
                 penalty=penalty,
                 owners=program.owners[1:],
+                judged=roles.judged,
                 n_snapshots=n_snapshots,
                 n_classes=cells.n_classes,
                 criterion=referee,
-                lr=rate / (2 if earlier else 1),
+                lr=rate,
                 optimizer__betas=(0.9, 0.99),
-                optimizer__weight_decay=0.0 if own else 10 / n_rows,
+                optimizer__weight_decay=0.0 if self.own else 10 / n_rows,
                 optimizer__param_groups=_VARIABLE_GROUPS if has_variables else [],
                 max_epochs=auto_or(self.max_epochs, "max_epochs", numbers.Integral, 1, epochs),
                 batch_size=batch_size,
                 iterator_train=CellBatches,
-                iterator_train__quota=quota,
-                graphed=own
+                iterator_train__quota=roles.quota,
+                graphed=self.own
                 and not referee.relaxation.terms
                 and not isinstance(self.features, SparseFeatures),
                 callbacks=self.callbacks,
@@ -126,6 +127,16 @@ class Trainer:
                 verbose=self.verbose,
             )
             return net.run(train, valid)
+
+    @property
+    def own(self) -> bool:
+        return isinstance(self.module, Network)
+
+    def _judged_fraction(self, module: torch.nn.Module, n_rows: int) -> float:
+        """Our network has unseen scores for every row. A module that could memorise must spare some rows."""
+        if self.constraint_fraction is not None:
+            return self.constraint_fraction
+        return 0.25 if not self.own and sum(p.numel() for p in module.parameters()) > n_rows / 4 else 0.0
 
     def _referee(self, program: Program, cells: Cells) -> Referee:
         relaxation = Relaxation(program, cells)
@@ -136,41 +147,6 @@ class Trainer:
         return Referee(
             relaxation, Costs(relaxation.forms, cells, cells.totals), multipliers, _paces(program, cells)
         )
-
-    def _rows(self, cells: Cells, members: int, batch_size: int) -> tuple[Rows, Rows | None, np.ndarray]:
-        rng = np.random.default_rng(self.seed)
-        training = cells.weights > 0
-        validating, judging = np.zeros_like(training), np.zeros_like(training)
-        for held, fraction in ((validating, self.validation_fraction), (judging, self.constraint_fraction)):
-            if fraction:
-                free = training & ~validating
-                held[free] = hold_out(cells.of_row[free], fraction, rng)
-        training &= ~validating
-        learning = training & ~judging
-
-        unseen = folds(cells, learning, members, rng)[:, None] == np.arange(members)
-        learns = learning[:, None] & (~unseen if members > 1 else True)
-        # The bound must hold on these rows and should on new ones, so seen and unseen scores count equally.
-        judges = learns + max(1, members - 1) * unseen.astype(np.uint8)
-        if judging.any():
-            # A cell too small to spare a row is judged on the rows that it has.
-            spared = np.bincount(cells.of_row[judging], minlength=cells.size) > 0
-            judges = np.where(spared[cells.of_row, None], judging[:, None], judges)
-        sizes = np.bincount(cells.of_row[training], minlength=cells.size)
-        quota = quotas(cells, sizes, batch_size)
-        chances = draws_per_batch(sizes, quota, batch_size)
-        learn, judge = (standing_in(cells, uses, chances) for uses in (learns, judges))
-        if validating.any():
-            held_weights = cells.weights[validating]
-            learn[validating, 0] = held_weights / held_weights.mean() * cells.weights.sum()
-
-        arrays = {"cell": cells.of_row, "learn": learn, "judge": judge, "y": cells.labels[cells.of_row]}
-        tensors = {name: torch.as_tensor(array, device=self.device) for name, array in arrays.items()}
-        train, valid = (
-            Rows(self.features, index=torch.as_tensor(np.flatnonzero(rows), device=self.device), **tensors)
-            for rows in (training, validating)
-        )
-        return train, valid if len(valid) else None, quota
 
     def _own_module(self, cells: Cells, constrained: bool) -> tuple[Ensemble, Penalty]:
         width, n_classes = self.features.shape[1], cells.n_classes

@@ -1,0 +1,154 @@
+"""RateConstrainedClassifier beside its peers."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import rates_peers as peers
+from harness import run_sections, show, timed
+from rates_data import RATES, gap, load
+from rates_peers import ODDS, PARITY
+
+from skfairopt import RateConstrainedClassifier, rates
+from skfairopt.exceptions import InfeasibleError
+
+# fairlearn's bounds that reach a gap of 0.02 between Adult's sexes.
+ADULT_BOUNDS = {PARITY: 0.0134, ODDS: 0.0124}
+
+
+def ours(X, y, groups, kind, bound, seed=0, **params):
+    model = RateConstrainedClassifier(getattr(rates, kind)(max_gap=bound), random_state=seed, **params)
+    model.fit(X, y, sensitive_features=groups)
+    return lambda X, groups: model.predict(X)
+
+
+def trial(fit, split, kind, raw):
+    (X, y, groups), (new, truth, new_groups) = split
+    X, new = (X, new) if raw else peers.encoded(X, new)
+    predict, seconds = timed(lambda: fit(X, y, groups, kind))
+    predicted = predict(new, new_groups)
+    return {
+        "train gap": gap(kind, y, predict(X, groups), groups),
+        "test gap": gap(kind, truth, predicted, new_groups),
+        "test error %": 100 * np.mean(predicted != truth),
+        "fit s": seconds,
+    }
+
+
+def summary(trials):
+    table = pd.DataFrame(trials)
+    return {
+        "worst train gap": table["train gap"].max(),
+        **table[["test gap", "test error %"]].mean(),
+        "fit s": table["fit s"].median(),
+    }
+
+
+def compare(title, folder, entrants, seeds):
+    """`entrants(kind, seed)` maps names to fits; ours take the raw frame."""
+    split, rows = load("adult sex", folder), []
+    for kind in (PARITY, ODDS):
+        for name in entrants(kind, 0):
+            raw = name.startswith("skfairopt")
+            trials = [trial(entrants(kind, seed)[name], split, kind, raw) for seed in range(5 if raw else seeds)]
+            rows.append({"constraint": kind, "method": name, **summary(trials)})
+    show(title, rows)
+
+
+def adult(folder):
+    def entrants(kind, seed):
+        return {
+            "skfairopt": partial(ours, bound=0.02, seed=seed),
+            "fairlearn reduction, logistic": partial(
+                peers.reduction, bound=ADULT_BOUNDS[kind], learner=peers.logistic(), seed=seed
+            ),
+        }
+
+    compare("Adult, gap at most 0.02", folder, entrants, seeds=3)
+
+
+def boosted(folder):
+    def entrants(kind, seed):
+        return {
+            "skfairopt on boosting": partial(ours, bound=0.02, seed=seed, base_estimator=peers.boosting(seed)),
+            "fairlearn reduction, boosting": partial(
+                peers.reduction, bound=ADULT_BOUNDS[kind], learner=peers.boosting(seed), seed=seed
+            ),
+        }
+
+    compare("Adult with HistGradientBoostingClassifier", folder, entrants, seeds=1)
+
+
+def others(folder):
+    def entrants(kind, seed):
+        fits = {
+            "skfairopt": partial(ours, bound=0.02, seed=seed),
+            "Cooper": partial(peers.cooper, gap=0.02, seed=seed),
+        }
+        if kind == ODDS:
+            fits["FairGBM"] = partial(peers.fairgbm, gap=0.02, seed=seed)
+        for name, learner in (("logistic", peers.logistic), ("boosting", peers.boosting)):
+            options = {"gap": 0.02, "learner": learner(seed), "seed": seed}
+            fits[f"OxonFair, {name}, inferred groups"] = partial(peers.oxonfair, infer_groups=True, **options)
+            fits[f"OxonFair, {name} (needs groups)"] = partial(peers.oxonfair, **options)
+            fits[f"error-parity, {name} (needs groups, chance)"] = partial(peers.error_parity, **options)
+            fits[f"fairlearn thresholds, {name} (needs groups, chance)"] = partial(peers.thresholds, **options)
+        return fits
+
+    compare("Adult, other peers", folder, entrants, seeds=3)
+
+
+def communities(folder):
+    splits = [load("communities racepctblack", folder, seed) for seed in range(10)]
+    trials = [trial(partial(ours, bound=0.05, seed=s), split, ODDS, True) for s, split in enumerate(splits)]
+    rows = [{"method": "skfairopt", **summary(trials)}]
+    for C in (1, 0.03):
+        fit = partial(peers.reduction, bound=0.033, learner=peers.logistic(C=C))
+        rows.append({"method": f"fairlearn, C={C}", **summary([trial(fit, s, ODDS, False) for s in splits])})
+    show("Communities, equalized odds at 0.05, ten splits", rows)
+
+
+def unconstrained(folder):
+    rows = []
+    for name in ("adult", "compas", "communities", "german", "ionosphere", "spambase"):
+        errors = []
+        for seed in range(3 if name == "adult" else 10):
+            (X, y, _), (new, truth, _) = load(name, folder, seed)
+            dense, new_dense = peers.encoded(X, new)
+            mine = RateConstrainedClassifier(random_state=seed).fit(X, y).score(new, truth)
+            errors.append(100 - 100 * np.array([mine, peers.logistic().fit(dense, y).score(new_dense, truth)]))
+        rows.append({"data": name, **dict(zip(("skfairopt", "logistic"), np.mean(errors, 0), strict=True))})
+    show("Test error %, no constraints", rows)
+
+
+def sweep(folder):
+    """Each cell is our test gap / error %, then fairlearn's. Our fits are checked on the training rows."""
+    rows = []
+    for name in ("adult sex", "adult race", "compas sex", "compas race", "communities racepctblack", "german age"):
+        split = load(name, folder)
+        largest = np.bincount(split[0][2]).max() / len(split[0][2])
+        for kind in RATES:
+            row = {"data": name, "constraint": kind}
+            for bound in (0.01, 0.05, 0.1):
+                try:
+                    mine = trial(partial(ours, bound=bound), split, kind, raw=True)
+                    assert mine["train gap"] <= bound + 1e-12
+                    cell = f"{mine['test gap']:.3f} / {mine['test error %']:.1f}"
+                except InfeasibleError:
+                    cell = "refused"
+                if kind != "PredictiveParity":  # fairlearn has no such constraint
+                    scale = largest if split[0][2].max() == 1 else 0.5
+                    fit = partial(peers.reduction, bound=scale * bound, learner=peers.logistic())
+                    theirs = trial(fit, split, kind, raw=False)
+                    missed = "*" * int(theirs["train gap"] > 1.25 * bound)
+                    cell += f"; {theirs['test gap']:.3f} / {theirs['test error %']:.1f}{missed}"
+                row[f"bound {bound}"] = cell
+            rows.append(row)
+    show("Held-out gap / error %: skfairopt; fairlearn (* over the bound by a quarter in training)", rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    sections = (adult, boosted, others, communities, unconstrained, sweep)
+    run_sections(__doc__, {section.__name__: section for section in sections})

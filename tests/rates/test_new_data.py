@@ -1,0 +1,137 @@
+"""Bounds must be earned: they should carry over to rows that the model never saw."""
+
+import fairlearn.metrics as fm
+import numpy as np
+import pytest
+from people import people
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+
+from skfairopt import RateConstrainedClassifier, datasets
+from skfairopt import rates as r
+from skfairopt._core.counts import clopper_pearson
+from skfairopt.exceptions import InfeasibleError
+
+X, y = people(3000)
+NEW_X, NEW_Y = people(30_000, seed=1)
+PARITY = r.DemographicParity(max_gap=0.03)
+
+
+def fit(constraints, X=X, y=y, **params):
+    params = {"sensitive_columns": "sex", "random_state": 0, "max_epochs": 20, **params}
+    return RateConstrainedClassifier(constraints, **params).fit(X, y)
+
+
+def gap(model, X, y, metric=fm.demographic_parity_difference):
+    return metric(y == "yes", model.predict(X) == "yes", sensitive_features=X.sex)
+
+
+def pipeline(classifier):
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["job"]), ("passthrough", ["skill", "postcode", "income"])
+    )
+    return make_pipeline(columns, classifier)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        HistGradientBoostingClassifier(max_iter=20, max_depth=3),
+        LinearSVC(),
+        pipeline(RandomForestClassifier(10)),
+        FrozenEstimator(pipeline(HistGradientBoostingClassifier(max_iter=20)).fit(*people(3000, seed=2))),
+    ],
+    ids=["boosting", "no probabilities", "memorising pipeline", "frozen"],
+)
+def test_a_head_on_a_base_estimator(base):
+    model = fit(PARITY, base_estimator=base)
+    assert gap(model, X, y) <= 0.03
+    assert gap(model, NEW_X[:8000], NEW_Y[:8000]) < 0.07
+    assert 0.74 < model.score(X, y) < model.score(NEW_X, NEW_Y) + 0.03
+    assert (model.predict(X[:50]) == model.predict(X)[:50]).all()
+
+
+def test_a_frozen_model_that_memorised_the_rows_is_refused():
+    forest = FrozenEstimator(pipeline(RandomForestClassifier(20, random_state=0)).fit(X, y))
+    with pytest.raises(ValueError, match="memorised these rows"):
+        fit(r.EqualizedOdds(max_gap=0.03), base_estimator=forest)
+
+
+def test_noise_columns_are_not_used_to_memorise():
+    def noisy(features):
+        return features.assign(
+            **{
+                f"n{j}": np.random.default_rng([j, len(features)]).normal(size=len(features))
+                for j in range(60)
+            }
+        )
+
+    model = fit(r.recall() >= 0.9, noisy(X[:500]), y[:500], max_epochs="auto")
+    assert (model.predict(noisy(NEW_X[:5000]))[NEW_Y[:5000] == "yes"] == "yes").mean() > 0.84
+
+
+@pytest.mark.parametrize("randomized", [False, True])
+def test_with_confidence_several_bounds_and_ratios_hold_on_the_population(randomized):
+    rules = [r.DemographicParity(min_ratio=0.7), r.precision() >= 0.65, r.recall() >= 0.5]
+    model = fit(rules, *people(6000, seed=3), confidence=0.95, randomized=randomized)
+    assert model.constraint_report(NEW_X, NEW_Y).met
+    assert model.score(NEW_X, NEW_Y) > 0.74
+
+
+def test_too_few_rows_for_confidence_says_how_many_are_needed():
+    with pytest.raises(InfeasibleError, match=r"needs roughly \d{2,3},000 rows, and there are 3,000"):
+        fit(PARITY, confidence=0.95)
+
+
+def test_the_tested_rows_take_no_part_in_training():
+    class Witness(LogisticRegression):
+        def fit(self, X, y):
+            seen.append(len(y))
+            return super().fit(X, y)
+
+    seen = []
+    fit(r.recall() >= 0.5, confidence=0.9, base_estimator=Witness())
+    assert sum(seen) / 2 == pytest.approx(0.7 * len(X), rel=0.05)
+
+
+@pytest.mark.parametrize(("n", "rate"), [(20, 0.1), (50, 0.5), (200, 0.97)])
+def test_the_limits_fail_no_more_often_than_they_claim(n, rate):
+    from scipy.stats import binom
+
+    hits = np.arange(n + 1)
+    low, high = clopper_pearson(hits / n, np.full(n + 1, n), 0.05)
+    chances = binom.pmf(hits, n, rate)
+    assert max(chances[low > rate].sum(), chances[high < rate].sum()) <= 0.05
+    assert chances[(low > rate) | (high < rate)].sum() > 0.01
+
+
+def test_adult(data_folder):
+    adult = datasets.load_adult(data_folder)
+    features, labels, train = adult.data, adult.target == ">50K", adult.train
+    model = fit(r.EqualizedOdds(max_gap=0.02), features[train], labels[train], max_epochs="auto")
+    predicted = model.predict(features[train])
+    assert (
+        fm.equalized_odds_difference(labels[train], predicted, sensitive_features=features.sex[train]) <= 0.02
+    )
+    assert 1 - model.score(features[~train], labels[~train]) <= 0.143
+
+
+def test_communities_is_not_memorised(data_folder):
+    communities = datasets.load_communities(data_folder)
+    features = communities.data.assign(racepctblack=communities.data.racepctblack > 0.23)
+    gaps = []
+    for seed in range(4):
+        X, new, y, truth = train_test_split(
+            features, communities.target > 0.28, test_size=0.3, random_state=seed
+        )
+        model = fit(r.EqualizedOdds(0.05), X, y, sensitive_columns="racepctblack", max_epochs="auto")
+        gaps.append(
+            fm.equalized_odds_difference(truth, model.predict(new), sensitive_features=new.racepctblack)
+        )
+    assert np.mean(gaps) < 0.17
