@@ -1,9 +1,9 @@
 """One dataset against two.
 
-A flexible network fits its training rows so well that a floor on recall looks met, and its multiplier never
-rises. With `constraint_fraction`, the multiplier watches rows that the network does not learn from, and the
-recall on new rows comes closer to the floor, at a cost in error. Each dot is one generated training set.
-(The default network cross-fits, so it needs no such help.)
+A flexible network fits its training rows so well that a floor on recall looks met, and new rows miss it by
+far. With `constraint_fraction`, the floor is judged on rows that the network does not learn from, and the
+recall on new rows comes close to it, at a cost in error. Each dot is one generated training set. The
+default network cross-fits, so it needs no such help.
 """
 
 import sys
