@@ -60,7 +60,7 @@ class LagrangeMultipliers(Multipliers):
 
 
 class SimplexMultipliers(Multipliers):
-    """The proxy-Lagrangian: one column on the simplex for external regret, a square matrix for swap regret."""
+    """The proxy-Lagrangian: a column on the simplex for external regret, a square matrix for swap regret."""
 
     def __init__(self, n_constraints: int, rate: float, swap: bool, additive: bool, minimum: float) -> None:
         super().__init__(n_constraints)
@@ -90,7 +90,7 @@ class SimplexMultipliers(Multipliers):
 
 
 class NetworkMultipliers(Multipliers):
-    """Multipliers |f(features)| of a one-layer network f, so that similar constraints share what they learn."""
+    """Multipliers |f(features)| of a one-layer network f, so similar constraints share what they learn."""
 
     def __init__(self, features: torch.Tensor, hidden_units: int, rate: float, seed: int) -> None:
         super().__init__(len(features))
