@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from skfairopt import RateConstrainedClassifier, datasets
 from skfairopt.metrics import audit, equalized_odds_difference
 from skfairopt.model_selection import tradeoff_curve, under_constraints
-from skfairopt.rates import DemographicParity, EqualizedOdds
+from skfairopt.rates import EqualizedOdds
 
 RATES = {
     "selection rate": fairlearn.selection_rate,
@@ -27,10 +27,8 @@ BOUNDS = [0.01, 0.02, 0.04, 0.07, 0.1, 0.15]
 FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 
 
-def metric_frame(model, X, y, groups, **bootstrap):
-    frame = fairlearn.MetricFrame(
-        metrics=RATES, y_true=y, y_pred=model.predict(X), sensitive_features=groups, **bootstrap
-    )
+def metric_frame(model, X, y, groups):
+    frame = fairlearn.MetricFrame(metrics=RATES, y_true=y, y_pred=model.predict(X), sensitive_features=groups)
     return frame.difference().to_numpy()
 
 
@@ -66,11 +64,8 @@ def metrics(data):
 def tradeoff(data):
     adult, compas = datasets.load_adult(data), datasets.load_compas(data)
     rows = []
-    for name, task, constraint in (
-        ("Adult", adult, DemographicParity(0.1)),
-        ("COMPAS", compas, EqualizedOdds(0.1)),
-    ):
-        model = RateConstrainedClassifier(constraint, sensitive_columns="sex", random_state=0)
+    for name, task in (("Adult", adult), ("COMPAS", compas)):
+        model = RateConstrainedClassifier(EqualizedOdds(0.1), sensitive_columns="sex", random_state=0)
         for method, warm in (("one path", True), ("separate fits", False)):
             call = partial(tradeoff_curve, model, task.data, task.target, BOUNDS, cv=FOLDS, warm_start=warm)
             curve, seconds = timed(call)

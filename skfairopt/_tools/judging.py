@@ -6,12 +6,12 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._core.columns import as_categories
-from .._core.groups import Groups, Sensitive, as_specs
+from .._core.groups import Groups, Sensitive, as_specs, column_of
 from .._core.table import Table
 from .._core.targets import check_length, encode_labels, fit_labels
 from ..rates import RateConstrainedClassifier
@@ -74,7 +74,7 @@ def judge_estimator(
     **rows: Any,
 ) -> Judged:
     """Predict, and read the rows with the estimator's own groups and positive class unless given others."""
-    if is_regressor(estimator) if hasattr(estimator, "__sklearn_tags__") else False:
+    if isinstance(estimator, BaseEstimator) and is_regressor(estimator):
         raise TypeError(f"Rates need a classifier; {type(estimator).__name__} is a regressor.")
     X_model = _known_columns(estimator, X)
     classes, output = predict(estimator, X_model, y, sensitive_features=sensitive_features)
@@ -121,10 +121,12 @@ def predict(
 ) -> tuple[np.ndarray, Output]:
     """The classes, and the estimator's output. A randomised model gives its exact chances."""
     final = unwrap(estimator)[1]
-    if isinstance(final, RateConstrainedClassifier) and final.randomized:
+    if getattr(final, "_randomized_", False):
         chances = estimator.predict_proba(X)
         return final.classes_, Output(chances, lambda: chances)
-    needs_groups = sensitive_features is not None and "sensitive_features" in _parameters(estimator.predict)
+    needs_groups = (
+        sensitive_features is not None and "sensitive_features" in signature(estimator.predict).parameters
+    )
     predictions = estimator.predict(X, **({"sensitive_features": sensitive_features} if needs_groups else {}))
     if classes is None:
         classes = np.asarray(final.classes_) if hasattr(final, "classes_") else _classes_among(y, predictions)
@@ -189,20 +191,16 @@ class _TwoTables(Sensitive):
         self.default, self.specs = default, default.specs
 
     def groups(self, by: Any = None) -> Groups:
-        declared = [getattr(spec, "column", spec) for spec in self.specs]
+        declared = [column_of(spec) for spec in self.specs]
         if all(spec in declared for spec in as_specs(by)):
             return self.default.groups(by)
         return super().groups(by)
 
 
-def _parameters(method: Any) -> list[str]:
-    return list(signature(method).parameters)
-
-
 def _names_features(final: Any, features: Any) -> bool:
     """Whether the classifier's `sensitive_columns` pick from `features`, as `Bands` of one may."""
     names = list(getattr(features, "columns", [getattr(features, "name", None)]))
-    return all(getattr(spec, "column", spec) in names for spec in as_specs(final.sensitive_columns))
+    return all(column_of(spec) in names for spec in as_specs(final.sensitive_columns))
 
 
 def _as_table(X: Any, n_rows: int) -> Table:

@@ -1,5 +1,6 @@
 """Scorers for searches and cross-validation, which find the groups themselves."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -158,11 +159,9 @@ class ConstraintScorer(_Scorer):
         cells, measured = judged.measure(self.constraints)
         if self.scoring is None:
             score = 1 - float(cells.plan.error.value(measured))
-        elif (
-            isinstance(self.scoring, RateScorer)
-            and self.scoring.sensitive_columns is self.scoring.pos_label is None
-        ):
-            score = self.scoring._score(judged)
+        elif isinstance(self.scoring, RateScorer) and self.scoring.sensitive_columns is None:
+            pos_label = judged.pos_label if self.scoring.pos_label is None else self.scoring.pos_label
+            score = self.scoring._score(replace(judged, pos_label=pos_label))
         else:
             score = score_with(self.scoring)
         decisions = judged.output.decisions

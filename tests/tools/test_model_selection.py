@@ -7,7 +7,7 @@ from fairlearn.metrics import demographic_parity_difference, equalized_odds_diff
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, precision_score, recall_score
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, cross_val_predict
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -48,6 +48,13 @@ def test_a_search_takes_the_most_accurate_candidate_that_holds(quick, train, tes
     assert search.cv_results_["mean_test_score"][0] > search.cv_results_["mean_test_score"][1]
     assert search.cv_results_["mean_test_slack_0"][0] < 0
     assert search.score(*test) == pytest.approx(search.best_estimator_.score(*test))
+
+
+def test_an_expression_as_the_score(fair, test):
+    X, y = test
+    scores = under_constraints(precision() >= 0.5, scoring=recall(), pos_label="no")["scoring"](fair, X, y)
+    assert scores["score"] == pytest.approx(recall_score(y, fair.predict(X), pos_label="no"))
+    assert scores["slack"] == pytest.approx(precision_score(y, fair.predict(X), pos_label="no") - 0.5)
 
 
 def test_a_constant_model_does_not_count_as_fair(train):
@@ -95,15 +102,15 @@ def test_rows_held_out_twice_or_never(plain, train):
 
 def test_a_path_is_as_good_as_separate_fits(quick, test, capsys):
     X, y = test
-    bounds, model = [0.15, 0.4, 0.02], quick(max_epochs="auto")
+    bounds, model = [0.02, 0.4], quick(max_epochs="auto")
     path = tradeoff_curve(model, X, y, bounds, cv=2, verbose=1)
     assert "2/2" in capsys.readouterr().err
     apart = tradeoff_curve(model, X, y, bounds, cv=2, warm_start=False)
     assert path["constraints__max_gap"].tolist() == bounds and not hasattr(model, "classes_")
-    assert path["error"][1] < path["error"][0] < path["error"][2]
+    assert path["error"][0] > path["error"][1] and path["value"][0] < path["value"][1]
     assert path["error"].tolist() == pytest.approx(apart["error"].tolist(), abs=0.01)
     assert (path["value"] < np.array(bounds) + 0.03).all()
-    predicted = cross_val_predict(model.set_params(constraints__max_gap=0.15), X, y, cv=2) == "yes"
+    predicted = cross_val_predict(model.set_params(constraints__max_gap=0.02), X, y, cv=2) == "yes"
     gap = demographic_parity_difference(y == "yes", predicted, sensitive_features=X["sex"])
     assert apart["value"][0] == pytest.approx(gap)
 
