@@ -12,6 +12,7 @@ from fairlearn.metrics import MetricFrame, equalized_odds_difference
 from harness import measured, run_sections, show, timed
 from scipy import sparse
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -25,6 +26,7 @@ SEEDS = range(5)
 FAIRLEARN = {
     "batches of 512": {"batch_size": 512, "learning_rate": 0.003, "alpha": 0.3},
     "batches of 1,024": {"batch_size": 1024, "learning_rate": 0.01, "alpha": 1.0},
+    "batches of 2,048": {"batch_size": 2048, "learning_rate": 0.01, "alpha": 1.0},
 }
 
 
@@ -130,6 +132,34 @@ def other_sets(folder):
     show("Other data: held-out predictions of three folds, the mean of three shuffles", means)
 
 
+def frontier(folder):
+    """What a small gap costs any group-blind rule on COMPAS, by a method that shares nothing with ours.
+
+    Boosted trees estimate each row's chance of every label and group. A rule thresholds the balanced score
+    less a multiple of each label's contrast between groups. The multiples are picked on the scored rows,
+    which flatters the rule.
+    """
+    compas = datasets.load_compas(folder)
+    X, y = pd.get_dummies(compas.data.drop(columns="race")), compas.target.to_numpy().astype(int)
+    groups = (compas.data["race"] == "African-American").to_numpy()
+    cells, folds = 2 * y + groups, StratifiedKFold(3, shuffle=True, random_state=0)
+    trees = HistGradientBoostingClassifier(max_depth=3, max_iter=60)
+    chances = cross_val_predict(trees, X, cells, cv=list(folds.split(X, y)), method="predict_proba")
+    score = chances[:, 2:].sum(axis=1) / y.mean() - chances[:, :2].sum(axis=1) / (1 - y.mean())
+    lifts = chances * len(y) / np.bincount(cells)
+    contrasts = lifts[:, 1::2] - lifts[:, ::2]
+    rules = []
+    for multiples in product(np.linspace(0, 1.5, 16), repeat=2):
+        predicted = score > contrasts @ multiples
+        gap = np.ptp((np.bincount(cells, predicted) / np.bincount(cells)).reshape(2, 2), axis=1).max()
+        rules.append((gap, 1 - balanced_accuracy_score(y, predicted)))
+    rows = [
+        {"gap at most": bound, "balanced error": min(error for gap, error in rules if gap <= bound)}
+        for bound in (0.05, 0.1, 0.15, 1)
+    ]
+    show("COMPAS by race: the best of 256 rules on boosted trees", rows)
+
+
 def gap_noise(y, groups):
     """The standard error of a difference between two rates of one half, for the noisier label."""
     return np.sqrt((0.25 / pd.crosstab(y, groups)).sum(axis=1)).max()
@@ -217,5 +247,5 @@ def gpu(_):
 
 
 if __name__ == "__main__":
-    sections = (adult, leak, other_sets, calls, scaling, gpu)
+    sections = (adult, leak, other_sets, frontier, calls, scaling, gpu)
     run_sections(__doc__, {section.__name__: section for section in sections})

@@ -1,5 +1,6 @@
 """How much a representation still says about the groups."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._core.table import Table
 from .._core.targets import fit_labels
 
 _FEWEST_ROWS = 10
+_LARGEST_LEAF = 20
 
 
 @public("skfairopt.metrics")
@@ -37,8 +39,8 @@ def group_leak(
 
     Parameters
     ----------
-    representation : data frame or array of shape (n_samples, n_components)
-        The output of `transform`, or raw inputs to compare with. Every column is shown to the probe.
+    representation : data frame or array of shape (n_samples, n_components) or (n_samples,)
+        The output of `transform`, a score, or raw inputs to compare with. Every column is shown to the probe.
     y : array-like of shape (n_samples,), optional
         The labels. Without them one probe sees all rows, which is the test for demographic parity.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_attributes)
@@ -65,7 +67,11 @@ def group_leak(
     >>> group_leak(np.c_[y * group], y, sensitive_features=group).tolist()
     [0.5, 1.0]
     """
-    check_scalar(cv, "cv", int, min_val=2)
+    check_scalar(cv, "cv", Integral, min_val=2)
+    if isinstance(representation, pd.Series):
+        representation = representation.to_frame()
+    elif isinstance(representation, np.ndarray) and representation.ndim == 1:
+        representation = representation[:, None]
     table = Table(representation)
     groups = Sensitive(table, features=sensitive_features, y=y).groups()
     if len(groups) < 2:
@@ -76,7 +82,6 @@ def group_leak(
         raise ValueError("The default probe cannot read a wide sparse matrix. Pass one that can as `probe=`.")
     inputs = features.matrix if isinstance(features, SparseFeatures) else features[:].numpy()
     seed = draw_seed(random_state)
-    probe = HistGradientBoostingClassifier(random_state=seed) if probe is None else probe
     folds = StratifiedKFold(cv, shuffle=True, random_state=seed)
     areas = [
         _held_out_area(probe, inputs[labels == label], groups.codes[labels == label], folds)
@@ -90,6 +95,10 @@ def _held_out_area(probe: Any, inputs: Any, groups: np.ndarray, folds: Stratifie
     if enough.sum() < 2:
         return np.nan
     inputs, groups = inputs[enough[groups]], groups[enough[groups]]
+    if probe is None:
+        # Stock leaves of 20 rows could not set a small group apart, and would report no leak.
+        leaf = min(_LARGEST_LEAF, np.bincount(groups)[groups].min() // 3)
+        probe = HistGradientBoostingClassifier(min_samples_leaf=leaf, random_state=folds.random_state)
     scoring = "roc_auc" if enough.sum() == 2 else "roc_auc_ovr"
     return float(
         cross_val_score(probe, inputs, groups, cv=folds, scoring=scoring, error_score="raise").mean()

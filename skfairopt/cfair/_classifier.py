@@ -21,6 +21,7 @@ from ._training import suits_gpu, train
 
 MAX_CELLS = 10_000
 _ROWS_PER_RAMP = 100
+_RAMPS_PER_COLUMN = 32
 _MOST_RAMPS = 256
 _THREADED_ROWS = 10_000
 
@@ -53,24 +54,25 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     module : torch.nn.Module class or instance, optional
         Your own encoder, whose output is the representation. It is copied, and its arguments can be
         searched as `module__name`. A constructor may ask for `n_features` and `n_outputs`.
-    adversary_size : int, default=32
+    adversary_size : int, default=16
         The units in the hidden layer that the adversaries share.
     preprocessor : "auto", "passthrough" or transformer, default="auto"
         "auto" imputes, scales and encodes raw columns.
     alpha : float, default=2
-        Scales the encoder's L2 penalty, which is `alpha * min(0.05, mean squared length of a row / rows)`.
+        Scales the encoder's L2 penalty, which also grows as the rows get wider or fewer.
     optimizer : torch.optim class, optional
         It runs at a constant `learning_rate`. The default is Adam, with a rate that falls to zero through
-        the second half of training, and three times `learning_rate` throughout for the adversaries.
-    learning_rate : float, default=0.005
+        the second half of training, except for the adversaries.
+    learning_rate : float, default=0.01
     batch_size : int or "auto", default="auto"
-        "auto" is a 32nd of the rows, from 512 to 2,048.
+        "auto" is a 40th of the rows, from 512 to 2,048.
     max_epochs : int or "auto", default="auto"
-        "auto" makes about 640 steps, in 4 to 100 epochs.
+        "auto" makes about 320 steps, in 4 to 50 epochs.
     warmup : float, default=0.25
         The share of the steps over which `mu` rises from zero.
     n_snapshots : int, default=10
-        How many late snapshots compete for the mixture, which takes at most five. 1 keeps the last epoch.
+        The most snapshots, from the second half of training, that compete for the mixture. It takes at
+        most five. 1 keeps the last epoch.
     validation_fraction : float, default=0
         The share of rows held out to record `valid_loss` and the other `valid_` figures.
     callbacks : list of skorch callbacks, optional
@@ -127,11 +129,11 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         n_components: int | str = "auto",
         hidden_layer_sizes: Any = (32,),
         module: Any = None,
-        adversary_size: int = 32,
+        adversary_size: int = 16,
         preprocessor: Any = "auto",
         alpha: float = 2.0,
         optimizer: Any = None,
-        learning_rate: float = 5e-3,
+        learning_rate: float = 0.01,
         batch_size: int | str = "auto",
         max_epochs: int | str = "auto",
         warmup: float = 0.25,
@@ -309,4 +311,4 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
 
 def _ramps(n_rows: int) -> Ramps:
     """Few rows get few ramps: an encoder that memorises is fair on its training rows only."""
-    return Ramps(max_width=min(_MOST_RAMPS, n_rows // _ROWS_PER_RAMP))
+    return Ramps(bins=_RAMPS_PER_COLUMN, max_width=min(_MOST_RAMPS, n_rows // _ROWS_PER_RAMP))

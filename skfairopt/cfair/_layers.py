@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-_HEAD_GAIN = 2.0
+# Training is short, so the head starts steep enough to be confident on a z within (-1, 1).
+_HEAD_GAIN = 4.0
 
 
 class ReverseGradient(torch.autograd.Function):

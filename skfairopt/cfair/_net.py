@@ -107,13 +107,17 @@ class CFairNet(ClassifierNet):
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         self.module_.eval()
         probabilities = {prefix: self._record(prefix, watched) for prefix, watched in self.watched.items()}
-        stride = max(1, self.max_epochs // _SNAPSHOT_SLOTS)
-        if self.candidates_ and self.candidates_[-1].epoch % stride:
-            self.candidates_.pop()
-        model = copy.deepcopy(self.module_.model)
-        self.candidates_.append(Candidate(len(self.history), model, probabilities[""]))
+        self.probabilities_ = probabilities[""]
+        if len(self.history) % max(1, self.max_epochs // _SNAPSHOT_SLOTS) == 0:
+            self._keep_snapshot()
+
+    def _keep_snapshot(self) -> None:
+        epoch = len(self.history)
+        if not self.candidates_ or self.candidates_[-1].epoch < epoch:
+            self.candidates_.append(Candidate(epoch, copy.deepcopy(self.module_.model), self.probabilities_))
 
     def on_train_end(self, net: Any, X: Any = None, y: Any = None, **kwargs: Any) -> None:
+        self._keep_snapshot()
         if self.history[-1, "task_loss"] > _WRECKED * math.log(self.n_classes):
             raise self._diverged(self.history[-1, "task_loss"])
 
@@ -144,10 +148,10 @@ class CFairNet(ClassifierNet):
         return probabilities, (torch.stack(sums).sum(0) / len(rows)).tolist()
 
     def late_snapshots(self) -> list[Candidate]:
-        """Those of the last epochs, or only the weights that a callback with `load_best=True` put back."""
+        """Those of the run's second half, or the weights that a callback with `load_best=True` put back."""
         last, final = self.candidates_[-1], self.module_.model
         if all(map(torch.equal, last.model.parameters(), final.parameters())):
-            return list(self.candidates_)
+            return [candidate for candidate in self.candidates_ if 2 * candidate.epoch > last.epoch]
         probabilities, (task_loss, *_) = self._evaluate(self.watched[""].rows)
         epoch = int(np.abs(np.array(self.history[:, "task_loss"]) - task_loss).argmin()) + 1
         return [Candidate(epoch, final, probabilities)]

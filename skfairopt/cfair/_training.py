@@ -21,15 +21,15 @@ from ._mixture import Snapshot, choose_weights
 from ._net import CFairNet, Watched
 from ._objective import VARIANTS, Outcomes, Weights, weigh
 
-_STEPS = 640
-_BATCHES_PER_EPOCH = 32
-_EPOCH_RANGE = (4, 100)
+_STEPS = 320
+_BATCHES_PER_EPOCH = 40
+_EPOCH_RANGE = (4, 50)
 _BATCH_RANGE = (512, 2048)
 _WIDEST = 32
-_BETAS = (0.5, 0.99)
-_ADVERSARY_SPEEDUP = 3
+_BETAS = (0.2, 0.95)
 _ADVERSARY_DECAY = 64
-_MOST_PENALTY = 0.05
+_MOST_ROOM = 0.04
+_PENALTY_SCALE = 16
 _WATCHED_ROWS = 50_000
 _THREADED_BATCH_CELLS = 2**18
 _GPU_CELLS = 10**7
@@ -133,16 +133,15 @@ def _players(settings: Any, sample: torch.Tensor, weights: Weights, generator: t
 
 def _optimizer(settings: Any, sample: torch.Tensor, n_rows: int) -> dict[str, Any]:
     # Memorised rows show the adversaries no gap, so the penalty grows with the inputs' room to memorise.
-    squared_length = float(sample.square().sum()) / len(sample)
-    penalty = settings.alpha * min(squared_length / n_rows, _MOST_PENALTY)
+    room = float(sample.square().sum()) / len(sample) / n_rows
+    penalty = settings.alpha * _PENALTY_SCALE * min(room, _MOST_ROOM) ** 1.5
     groups: list[tuple[str, dict[str, Any]]] = [("model.encoder.*", {"weight_decay": penalty})]
     options = {"lr": settings.learning_rate, "optimizer__param_groups": groups}
     if settings.optimizer is not None:
         return options | {"optimizer": settings.optimizer}
-    # Adversaries that learn faster, and never slow down, stay close to their best response. Their decay
-    # matters only for a few hundred rows, where they would make the encoder chase sampling noise.
-    ahead = {"lr": _ADVERSARY_SPEEDUP * settings.learning_rate, "scheduled": False}
-    groups.append(("adversaries.*", ahead | {"weight_decay": _ADVERSARY_DECAY / n_rows**2}))
+    # Adversaries that never slow down end close to their best response. Their decay matters only
+    # for a few hundred rows, where they would make the encoder chase sampling noise.
+    groups.append(("adversaries.*", {"scheduled": False, "weight_decay": _ADVERSARY_DECAY / n_rows**2}))
     return options | {"optimizer__betas": _BETAS}
 
 

@@ -18,7 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from skfairopt import CFairClassifier
+from skfairopt import CFairClassifier, RateConstrainedClassifier
+from skfairopt.rates import EqualizedOdds
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts one class")
 
@@ -91,6 +92,25 @@ def test_it_feeds_a_pipeline_in_a_search_with_routed_groups(people, quick):
         search.fit(X.drop(columns="group"), y, sensitive_features=X["group"])
     assert search.cv_results_["mean_test_score"].min() > 0.7
     assert search.best_estimator_[-1].feature_names_in_.tolist() == ["cfairclassifier0", "cfairclassifier1"]
+
+
+@pytest.mark.parametrize("route", ["column", "step parameter", "metadata"])
+def test_groups_reach_a_constrained_classifier_behind_it(people, quick, route):
+    X, y = people(600)
+    bounded = RateConstrainedClassifier(constraints=[EqualizedOdds(max_gap=0.02)], random_state=0)
+    encoder, groups = quick(mu=0), {}
+    if route == "column":
+        encoder = make_column_transformer(
+            (encoder, list(X)), ("passthrough", ["group"]), verbose_feature_names_out=False
+        ).set_output(transform="pandas")
+        bounded.set_params(sensitive_columns="group")
+    else:
+        prefix = "" if route == "metadata" else "rateconstrainedclassifier__"
+        groups = {f"{prefix}sensitive_features": X["group"]}
+    with sklearn.config_context(enable_metadata_routing=route == "metadata"):
+        predicted = make_pipeline(encoder, bounded).fit(X, y, **groups).predict(X)
+    assert equalized_odds_difference(y == "mid", predicted == "mid", sensitive_features=X["group"]) <= 0.02
+    assert np.mean(predicted == y) > 0.6
 
 
 def test_a_seed_fixes_the_result_and_globals_are_untouched(people, quick):

@@ -37,3 +37,10 @@ def test_raw_frames_many_groups_and_groups_too_small_to_score():
 def test_one_group_is_refused():
     with pytest.raises(ValueError, match="only one group"):
         group_leak(NOISE, Y, sensitive_features=np.zeros(3000))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.Series])
+def test_a_score_that_names_the_groups_leaks_fully_on_few_rows(wrap):
+    group = np.arange(40) < 12
+    leak = group_leak(wrap(1.0 * group), sensitive_features=group, cv=np.int64(3))
+    assert leak.tolist() == [1.0]

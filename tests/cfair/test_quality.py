@@ -36,6 +36,21 @@ def test_several_classes_and_groups(people):
     assert gaps["cfair"] < gaps["mlp"] / 2
 
 
+def test_many_noise_columns_do_not_hide_the_gap_from_the_adversaries():
+    rng = np.random.default_rng(0)
+    group, y = rng.integers(2, size=(2, 13_000))
+    X = rng.normal(size=(13_000, 100))
+    X[:, :3] += np.c_[1.5 * y + 1.2 * group, 0.8 * y, 1.5 * group]
+    gaps = {}
+    for variant in ("mlp", "cfair"):
+        model = CFairClassifier(variant, random_state=0)
+        model.fit(X[:3000], y[:3000], sensitive_features=group[:3000])
+        gaps[variant] = odds_gap(y[3000:], model.predict(X[3000:]), group[3000:])
+    assert gaps["cfair"] < gaps["mlp"] / 2
+    assert model.score(X[3000:], y[3000:]) > 0.72
+    assert min(snapshot.epoch for snapshot in model.snapshots_) > model.n_iter_ / 2
+
+
 def test_each_variant_pursues_its_own_aim():
     rng = np.random.default_rng(0)
     group = rng.integers(2, size=4000)
