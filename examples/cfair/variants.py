@@ -82,7 +82,8 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
         model = partial(CFairClassifier, random_state=0, **settings)
         for ax, (measure, value) in zip(axes, evaluate(model("mlp"), *task).items(), strict=True):
             ax.axhline(value, color="grey", linestyle="--", label="mlp")
-            ax.set(title=f"{name}: {measure.lower()}", xlabel="mu", xscale="log")
+            ax.set(title=measure, xlabel="mu", xscale="log")
+        axes[0].set_ylabel(name, fontsize="x-large")
         for variant in VARIANTS:
             results = pd.DataFrame([evaluate(model(variant, mu), *task) for mu in mus])
             for ax, measure in zip(axes, results, strict=True):
