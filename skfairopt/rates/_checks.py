@@ -43,6 +43,10 @@ class Check:
         """Positive by as much as the check is missed, in units of a rate; NaN if it is undefined."""
         return self.sign * (self.value(measured) - self.bound) + self.margin
 
+    def shortfall(self, measured: Measured) -> np.ndarray:
+        """Like `excess`, but falling whenever any part of the check improves."""
+        return self.excess(measured)
+
     def is_met(self, measured: Measured) -> bool:
         return bool(self.excess(measured) <= TOLERANCE)
 
@@ -85,6 +89,14 @@ class Spread(Check):
         largest = values.max(axis=0)
         excess = self.slope * largest - values.min(axis=0) - self.allowance + self.margin
         return excess if self.sign > 0 else np.where(largest > TOLERANCE, excess, np.nan)
+
+    def shortfall(self, measured: Measured) -> np.ndarray:
+        """The groups' total distance from the best window of the allowed width."""
+        values, half = self._values(measured), (self.allowance - self.margin) / 2
+        floors, ceilings = self.slope * values - half, values + half
+        level = np.median(np.concatenate([floors, ceilings]), axis=0)
+        outside = (np.maximum(0, floors - level) + np.maximum(0, level - ceilings)).sum(axis=0)
+        return np.maximum(outside, self.excess(measured))
 
     def _pairs(self, measured: Measured, tail: float) -> tuple[np.ndarray, np.ndarray]:
         """Group a's upper limit and group b's lower limit, for every two different groups."""

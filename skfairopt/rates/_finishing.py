@@ -142,8 +142,7 @@ class Finisher:
         cut = nodes[0].cuts[0]
         objective, floor = Form({cut.false_positives_per_positive: 1.0}), Form({cut.recall: 1.0})
         if nodes[0].name == "recall_at_precision":
-            shortfall = Form({cut.true_positives: 1 - cut.target, cut.false_positives: -cut.target})
-            objective, floor = -1 * floor, shortfall + Form(constant=cut.target)
+            objective, floor = -1 * floor, cut.spare_precision + Form(constant=cut.target)
         search = self._search_from(snapshot, [])
         search.run(objective, [Check("", 0, [floor], ">=", cut.target)], polish=True)
         return search.directions.snapshot(search.position)

@@ -158,9 +158,12 @@ class Cut:
     target: float
     recall: int
     false_positive_rate: int
-    true_positives: int
-    false_positives: int
     false_positives_per_positive: int
+
+    @property
+    def spare_precision(self) -> Form:
+        """Above zero where precision exceeds the target."""
+        return Form({self.recall: 1 - self.target, self.false_positives_per_positive: -self.target})
 
 
 @dataclass(eq=False)

@@ -22,13 +22,7 @@ from ._named import EveryGroup, GroupParity
 from ._sample import Sample
 
 MAX_RATES = 20_000
-_CUT_RATES = (
-    "recall",
-    "false_positive_rate",
-    "true_positive_proportion",
-    "false_positive_proportion",
-    "false_positives_per_positive",
-)
+_CUT_RATES = ("recall", "false_positive_rate", "false_positives_per_positive")
 
 
 class _NoPositiveClass(ValueError):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ._checks import Check, Spread
-from ._forms import Custom, Cut, Envelope, Form, Measured, Node, Ranking, Ratio
+from ._forms import Cut, Envelope, Form, Measured, Node, Ranking, Ratio
 
 # Beyond this many groups, one shared level replaces the pairs, whose number grows with the square.
 _MOST_PAIRED_GROUPS = 6
@@ -112,7 +112,7 @@ class Program:
             extra.append(sign * (target - Form({cut.false_positive_rate: 1.0})))
             return recall
         if name == "recall_at_precision":
-            extra.append(sign * Form({cut.true_positives: 1 - cut.target, cut.false_positives: -cut.target}))
+            extra.append(sign * cut.spare_precision)
             return recall
         if name == "inverse_precision_at_recall":
             extra.append(sign * (target - recall))
@@ -137,14 +137,13 @@ class Program:
 
     def tangent(self, at: Measured) -> tuple[sparse.csr_array, np.ndarray]:
         """(matrix, constants) with rows ≈ matrix @ rates + constants + variables, exactly so at `at`."""
-        rows = [sum((c * _tangent(n, at) for c, n in row.nodes), row) for row in self.rows]
+        rows = [
+            sum((c * _tangent(node, at) for c, node in row.nodes if isinstance(node, Ratio)), row) for row in self.rows
+        ]
         return linear_matrix(rows, len(at.rates)), np.array([row.constant for row in rows])
 
 
-def _tangent(node: Node, at: Measured) -> Form:
-    if isinstance(node, Custom | Variable):
-        return Form()
-    assert isinstance(node, Ratio)
+def _tangent(node: Ratio, at: Measured) -> Form:
     # With no positive predictions the ratio counts as 0, and its tangent asks for true positives.
     denominator = max(float(node.denominator.value(at)), 1 / at.rows[node.hits])
     ratio = float(node.numerator.value(at)) / denominator

@@ -170,7 +170,7 @@ class _Goal:
     def miss(self, measured: Measured, tallies: np.ndarray) -> np.ndarray:
         total = np.maximum(0, self.least_minority - self._minority(tallies)) * 10
         for check in self.checks:
-            excess = np.nan_to_num(check.excess(measured), nan=1.0)
+            excess = np.nan_to_num(check.shortfall(measured), nan=1.0)
             total += np.where(excess > TOLERANCE, excess, 0)
         return total
 

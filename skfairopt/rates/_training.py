@@ -193,9 +193,12 @@ def _training_objective(cells: Cells) -> Form:
     """The objective, anchored by cross-entropy unless it has a convex loss: softmax alone saturates."""
     plan = cells.plan
     proxies = {proxy_of(plan.atoms[at].name, plan.atoms[at].proxy, True) for at in plan.objective.linear}
-    if proxies & {"hinge", "cross_entropy"}:
-        return plan.objective
-    return plan.error + (10 if plan.objective.find(Ranking) else 4) * plan.objective
+    return plan.objective if proxies & {"hinge", "cross_entropy"} else plan.error + _emphasis(cells) * plan.objective
+
+
+def _emphasis(cells: Cells) -> float:
+    """The objective's weight beside its anchor. An area spreads that weight over its thresholds."""
+    return 10.0 if any(len(node.cuts) > 1 for node in cells.plan.objective.find(Ranking)) else 4.0
 
 
 def _costs(program: Program, cells: Cells) -> Any:
@@ -211,4 +214,7 @@ def _paces(program: Program, cells: Cells) -> np.ndarray:
     costs = _costs(program, cells)[1:]
     shares = np.repeat(cells.cell_weights, cells.n_classes) * cells.weights.sum()
     leverage = costs.multiply(costs) @ shares
-    return np.sqrt(np.where(leverage > 0, 8 / np.maximum(leverage, 1), 1.0))
+    paces = np.sqrt(np.where(leverage > 0, 8 / np.maximum(leverage, 1), 1.0))
+    # The multipliers of the rows that define the objective must grow to match its weight.
+    defining = np.array(program.owners[1:]) < 0
+    return np.where(defining, paces * _emphasis(cells) / math.sqrt(max(1, defining.sum())), paces)
