@@ -21,7 +21,31 @@ setup(
     ],
     extras_require={
         "plot": ["matplotlib>=3.9"],
-        "test": ["fairlearn", "matplotlib", "mypy", "polars", "pyarrow", "pytest", "pytest-xdist", "ruff"],
-        "bench": ["celer", "fairlearn", "numpyro", "psutil", "skglm"],
+        "docs": ["furo", "matplotlib", "myst-parser", "sphinx>=8.2"],
+        "test": [
+            "dask[distributed]",
+            "fairlearn",
+            "matplotlib",
+            "mypy",
+            "polars",
+            "pyarrow",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+        ],
+        # `make bench` adds error-parity, which cannot be listed here because it pins numpy<2.
+        "bench": [
+            "celer",
+            "cooper-optim",
+            "cvxpy",
+            "ecos",
+            "fairgbm",
+            "fairlearn",
+            "numpyro",
+            "oxonfair",
+            "psutil",
+            "skglm",
+            "tabulate",
+        ],
     },
 )
