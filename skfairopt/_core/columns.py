@@ -5,7 +5,9 @@ import numbers
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,9 @@ _MISSING_NUMBERS = frozenset({"?", "-", ".", "na", "n/a", "#n/a", "nan", "<na>",
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?$")
 _FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?\d[\d,.' ]*[%$€£)]?$|\d+/\d+/\d+$")
-_SCALARS = (str, bytes, numbers.Real, Decimal, np.bool_, datetime.date, datetime.time, datetime.timedelta)
+_WHOLE_NUMBER = re.compile(r"-?\d+\.0$")
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
+_SCALARS = (str, bytes, numbers.Real, Decimal, np.bool_, *_TIMES, pd.Interval, UUID, Enum)
 # Text with more levels than this, nearly all of them numbers, is a damaged numeric column.
 _FEW_LEVELS = 12
 
@@ -32,13 +36,20 @@ class Categories:
 
 
 def level_key(value: Any) -> str:
-    """A name under which 1, 1.0 and "1", or True and "true", are the same category."""
+    """A name under which 1, 1.0, "1" and "1.0", or True and "true", are the same category."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
     if isinstance(value, numbers.Real | Decimal) and float(value).is_integer():
         return str(int(value))  # type: ignore[arg-type]
     text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    if _WHOLE_NUMBER.match(text):
+        return text.removesuffix(".0")
     return str(int(_BOOLEANS[text.lower()])) if text.lower() in _BOOLEANS else text
+
+
+def spelling_key(value: Any) -> str:
+    """A name that also ignores case and spacing."""
+    return "".join(level_key(value).split()).casefold()
 
 
 def as_categories(values: Any, name: Any) -> Categories:
@@ -78,6 +89,8 @@ def as_number(value: Any) -> float | None:
             return None
     if isinstance(value, datetime.date | np.datetime64):
         return pd.Timestamp(value).timestamp()
+    if isinstance(value, pd.Period):
+        return value.start_time.timestamp()
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     return float(value) if isinstance(value, numbers.Real | Decimal | np.bool_) else None
@@ -120,9 +133,12 @@ def read_column(values: Any, name: Any) -> np.ndarray | Categories:
     if typed is not None:
         return typed
     column = as_categories(values, name)
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return column
     probe = column.levels[:200]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        # Whole numbers and text are codes by declaration. Many fractions or dates are measurements.
+        measured = len(probe) > _FEW_LEVELS and values.dtype.categories.dtype.kind in "fmM"
+        if not measured or all(isinstance(level, float) and level.is_integer() for level in probe):
+            return column
     parsed = [as_number(level) for level in probe]
     text = [level for level, number in zip(probe, parsed, strict=True) if number is None]
     if not text and not np.isnan(np.array(parsed, dtype=float)).all():
@@ -141,7 +157,7 @@ def check_spelling(levels: list[Any], what: str) -> None:
     """Refuse values that differ only in case, spacing or type: they may or may not be the same."""
     seen: dict[str, Any] = {}
     for level in levels:
-        twin = seen.setdefault("".join(level_key(level).split()).casefold(), level)
+        twin = seen.setdefault(spelling_key(level), level)
         if twin is not level:
             raise ValueError(
                 f"{what} has both {twin!r} and {level!r}, which is ambiguous: they differ only in case, "

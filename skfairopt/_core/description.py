@@ -23,6 +23,9 @@ class Description(BaseEstimator):
         )
         return f"{type(self).__name__}({', '.join(written)})"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(default_params(type(self)) | state)
+
 
 class Constraint(Description):
     """A rule for a model to obey."""
@@ -32,6 +35,12 @@ class Constraint(Description):
             f"The constraint {self!r} has no truth value. `low <= rate <= high` and `a and b` would "
             "lose half of themselves: write a list, such as [rate >= low, rate <= high]."
         )
+
+
+def default_params(cls: type) -> dict[str, Any]:
+    """What stands in for a parameter that was added after an object was saved."""
+    parameters = inspect.signature(cls).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
 def show(value: Any) -> str:

@@ -11,14 +11,16 @@ import torch
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from .columns import Categories, as_categories, level_key, read_column
+from .columns import Categories, as_categories, level_key, read_column, spelling_key
 from .features import ExpandedFeatures, SparseFeatures
 from .storage import storable
 from .table import Table
 
 MAX_LEVELS = 250
 _MISSING = ""  # no level has this key: blank text is read as a gap
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uid|key|index|row)$|^id[\W_]|^unnamed: \d+$)|[a-z]I[dD]$")
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|uid|key|row)$|^id[\W_]|^(row[\W_])?index$|^unnamed: \d+$)|[a-z]I[dD]$"
+)
 _SAMPLE_ROWS = 50_000
 _CHUNK_CELLS = 2**18
 _FAR = 1e6  # standard deviations; keeps absurd inputs finite in float32
@@ -50,7 +52,8 @@ class TableEncoder:
     The *compact* table has the `numeric` columns standardised (a gap becomes 0, the mean), then a flag
     for each of those in `flagged`, then each `categorical` column's one-hot position. The *wide* table
     has `clip((compact[:, source] - start) * slope, low, high)`, beginning with one feature for each
-    numeric column, then the one-hot block. Rare and unseen categories encode as zeros.
+    numeric column, then the one-hot block. Rare and unseen categories encode as zeros, unless they differ
+    from one known category only in case or spacing.
     """
 
     numeric: list[Any]
@@ -84,6 +87,14 @@ class TableEncoder:
         starts = np.cumsum([len(self.source), *map(len, self.levels)])
         return [{key: int(at) + i for i, key in enumerate(keys)} for at, keys in zip(starts, self.levels)]  # noqa: B905
 
+    @cached_property
+    def _slots_by_spelling(self) -> list[dict[str, int]]:
+        spelled: list[dict[str, int]] = [{} for _ in self._slots]
+        for slots, loose in zip(self._slots, spelled, strict=True):
+            for key, slot in slots.items():
+                loose[spelling_key(key)] = self.width if spelling_key(key) in loose else slot
+        return spelled
+
     def transform(self, table: Table, read: dict[Any, Categories] | None = None) -> ExpandedFeatures:
         n_numeric, n_real = len(self.numeric), len(self.numeric) + len(self.flagged)
         compact = np.empty((len(table), n_real + len(self.categorical)), dtype=np.float32)
@@ -100,7 +111,11 @@ class TableEncoder:
             compact[rows, n_numeric:n_real] = gaps[:, self.flagged]
         for position, (name, slots) in enumerate(zip(self.categorical, self._slots, strict=True)):
             column = read[name] if read else as_categories(table.column(name), name)
-            found = [slots.get(level_key(level), self.width) for level in column.levels]
+            loose = self._slots_by_spelling[position]
+            found = [
+                slots[key] if key in slots else loose.get(spelling_key(key), self.width)
+                for key in map(level_key, column.levels)
+            ]
             compact[:, n_real + position] = column.map(found, slots.get(_MISSING, self.width))
         return ExpandedFeatures(torch.from_numpy(compact), self.expand, self.width)
 
@@ -212,6 +227,7 @@ def _is_identifier(table: Table, name: Any) -> bool:
     if not isinstance(name, str) or not _IDENTIFIER.search(name):
         return False
     values = table.numbers([name])[:, 0]
+    values = values[~np.isnan(values)]
     return bool((values == np.round(values)).all()) and len(np.unique(values)) > max(20, 0.9 * len(values))
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
+from .description import default_params
 from .modules import module_params, with_module_params
 from .storage import FORMAT, check_format, pack, unpack
 
@@ -102,4 +103,4 @@ class Estimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["format"], type(self).__name__)
-        self.__dict__.update(state["params"], **unpack(state["fitted"]))
+        self.__dict__.update(default_params(type(self)) | state["params"], **unpack(state["fitted"]))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from .columns import Categories, as_categories, as_numbers, check_spelling, level_key
 from .description import Description
+from .selection import categories_of
 from .storage import public
 from .table import Table
 from .targets import check_length
@@ -41,9 +42,9 @@ class Bands(Description):
         if np.isinf(numbers).any():
             raise ValueError(f"Column {self.column!r} has infinite values. Correct or drop those rows.")
         names = [
-            f"{self.column} < {edges[0]:g}",
-            *(f"{low:g} <= {self.column} < {high:g}" for low, high in pairwise(edges)),
-            f"{self.column} >= {edges[-1]:g}",
+            f"{self.column} < {edges[0]:.12g}",
+            *(f"{low:.12g} <= {self.column} < {high:.12g}" for low, high in pairwise(edges)),
+            f"{self.column} >= {edges[-1]:.12g}",
         ]
         cuts = edges.astype(np.float32) if values.dtype == np.float32 else edges
         return Categories(np.where(np.isnan(numbers), -1, np.digitize(numbers, cuts)), names)
@@ -68,11 +69,12 @@ class Pool(Description):
         self.into = into
 
     def _read(self, values: Any) -> Categories:
-        column = _read_sensitive(values, self.column)
-        merged = {level_key(value) for value in [*np.atleast_1d(self.values).tolist(), self.into]}
+        column = as_categories(values, self.column)
+        merged = {level_key(value) for value in [*categories_of(self.values), self.into]}
         names = [self.into if level_key(level) in merged else level for level in column.levels]
-        levels = list(dict.fromkeys(names))
-        return Categories(column.map([levels.index(name) for name in names], -1), levels)
+        positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
+        pooled = Categories(column.map([positions[name] for name in names], -1), list(positions))
+        return _as_groups(pooled, self.column, values.dtype)
 
 
 @dataclass
@@ -148,7 +150,7 @@ class Sensitive:
         if not specs:
             raise ValueError(
                 "Groups are needed, but none were given. Set `sensitive_columns=` to columns of X, or pass "
-                "`sensitive_features=`."
+                "`sensitive_features=`. A search gives those to its scorers only under metadata routing."
             )
         if repr(specs) not in self._cache:
             self._cache[repr(specs)] = _cross([self._read(s) for s in specs], [column_of(s) for s in specs])
@@ -184,13 +186,17 @@ def _feature_table(features: Any, table: Table, y: Any) -> Table:
 
 
 def _read_sensitive(values: Any, name: Any) -> Categories:
-    column = as_categories(values, name)
+    return _as_groups(as_categories(values, name), name, values.dtype)
+
+
+def _as_groups(column: Categories, name: Any, dtype: Any) -> Categories:
+    """Refuse values that make no sensible groups, and sort the rest."""
     levels = column.levels
     numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").to_numpy(dtype=float)
     numeric = not np.isnan(numbers).any()
     if numeric and np.isinf(numbers).any():
         raise ValueError(f"The sensitive column {name!r} has infinite values. Correct or drop those rows.")
-    declared = isinstance(values.dtype, pd.CategoricalDtype)
+    declared = isinstance(dtype, pd.CategoricalDtype)
     many = len(levels) > (10 if (numbers % 1 > 0).any() else _MAX_NUMERIC_LEVELS)
     # Codes count up from 0 or 1 without a gap; ages and incomes do not.
     codes = numeric and many and numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all()
@@ -202,6 +208,8 @@ def _read_sensitive(values: Any, name: Any) -> Categories:
         )
     _check_count(len(levels), [name])
     check_spelling(levels, f"The sensitive column {name!r}")
+    if all(isinstance(level, pd.Interval) for level in levels):
+        numbers, numeric = np.array([level.left for level in levels]), True
     order = np.argsort(numbers if numeric else [str(level) for level in levels])
     return Categories(column.map(np.argsort(order), -1), [levels[position] for position in order])
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import check_array
 
 from .encoding import Ramps, SparseEncoder, TableEncoder, fit_sparse_encoder, fit_table_encoder
 from .features import Features, SparseFeatures, as_tensor
+from .groups import as_specs, column_of
 from .storage import storable
 from .table import Table
 
@@ -94,7 +96,7 @@ def fit_preprocessing(
     features: Features
     if hasattr(preprocessor, "fit_transform"):
         encoder = clone(preprocessor)
-        features = _numeric(encoder.fit_transform(table.select(inputs), y))
+        features = _numeric(_fit_transformer(encoder, table, y, inputs, hidden))
     elif not isinstance(preprocessor, str) or preprocessor not in ("auto", "passthrough"):
         raise ValueError(
             f"preprocessor must be 'auto', 'passthrough' or a transformer; got {preprocessor!r}."
@@ -107,6 +109,29 @@ def fit_preprocessing(
     else:
         encoder, features = fit_table_encoder(table, inputs, ramps)
     return Preprocessing(table.names, table.named, inputs, encoder, table.data.shape[1:]), features
+
+
+def _fit_transformer(transformer: Any, table: Table, y: Any, inputs: list[Any], hidden: Sequence[Any]) -> Any:
+    """A transformer with `sensitive_columns` of its own gets hidden ones as groups, never as inputs."""
+    own = [column_of(spec) for spec in as_specs(getattr(transformer, "sensitive_columns", None))]
+    if hidden and own:
+        if any(not isinstance(column, str) and table.resolve(column) not in hidden for column in own):
+            raise ValueError(
+                f"The preprocessor's sensitive_columns {own} have a position that the estimator does not "
+                "hide. Give both the same sensitive_columns, or name the columns."
+            )
+        index = table.data.index if table.named else None
+        groups = pd.DataFrame({column: table.column(column) for column in own}, index=index)
+        return transformer.fit_transform(table.select(inputs), np.asarray(y), sensitive_features=groups)
+    try:
+        return transformer.fit_transform(table.select(inputs), y)
+    except (ValueError, KeyError, IndexError) as error:
+        if hidden:
+            error.add_note(
+                f"The preprocessor is not shown the columns {list(hidden)}, which are not model inputs. "
+                "`use_sensitive=` makes sensitive columns inputs."
+            )
+        raise
 
 
 def _passed_through(table: Table, inputs: list[Any]) -> Features:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import as_categories, as_number, as_numbers, level_key
+from .columns import as_categories, as_number, as_numbers, level_key, spelling_key
 from .table import Table
 
 
@@ -27,7 +27,7 @@ def interval_ends(condition: tuple[Any, ...], column: Any) -> tuple[float, float
 
 
 def categories_of(condition: Any) -> list[Any]:
-    return list(condition) if isinstance(condition, list | set | frozenset | np.ndarray) else [condition]
+    return list(condition) if pd.api.types.is_list_like(condition) else [condition]
 
 
 def select(table: Table, where: Any, *, missing: bool = False, strict: bool = False) -> np.ndarray:
@@ -70,6 +70,13 @@ def _passes(values: Any, column: Any, condition: Any, missing: bool, strict: boo
     categories = as_categories(values, column)
     keys = [level_key(level) for level in categories.levels]
     wanted = {level_key(category): category for category in categories_of(condition)}
+    spellings = {spelling_key(key): category for key, category in wanted.items()}
+    for key, level in zip(keys, categories.levels, strict=True):
+        if key not in wanted and spelling_key(key) in spellings:
+            raise ValueError(
+                f"Column {column!r} has {level!r} and `where` has {spellings[spelling_key(key)]!r}, which is "
+                "ambiguous: they differ only in case or spacing. Spell them alike, or list both."
+            )
     unknown = [category for key, category in wanted.items() if key not in keys]
     if strict and unknown:
         raise ValueError(

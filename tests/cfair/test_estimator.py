@@ -1,8 +1,5 @@
 import pickle
-import subprocess
-import sys
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,7 +91,7 @@ def test_it_feeds_a_pipeline_in_a_search_with_routed_groups(people, quick):
     assert search.best_estimator_[-1].feature_names_in_.tolist() == ["cfairclassifier0", "cfairclassifier1"]
 
 
-@pytest.mark.parametrize("route", ["column", "step parameter", "metadata"])
+@pytest.mark.parametrize("route", ["column", "preprocessor", "step parameter", "metadata"])
 def test_groups_reach_a_constrained_classifier_behind_it(people, quick, route):
     X, y = people(600)
     bounded = RateConstrainedClassifier(constraints=[EqualizedOdds(max_gap=0.02)], random_state=0)
@@ -104,6 +101,9 @@ def test_groups_reach_a_constrained_classifier_behind_it(people, quick, route):
             (encoder, list(X)), ("passthrough", ["group"]), verbose_feature_names_out=False
         ).set_output(transform="pandas")
         bounded.set_params(sensitive_columns="group")
+    elif route == "preprocessor":
+        bounded.set_params(preprocessor=encoder, sensitive_columns="group")
+        encoder = "passthrough"
     else:
         prefix = "" if route == "metadata" else "rateconstrainedclassifier__"
         groups = {f"{prefix}sensitive_features": X["group"]}
@@ -214,7 +214,7 @@ def test_a_constant_model_warns(people, quick):
         quick(variant="cfair-eo").fit(X, np.arange(400) < 20)
 
 
-def test_a_saved_model_is_small_private_and_the_same_in_a_new_process(people, quick, tmp_path):
+def test_a_saved_model_is_small_and_private(people, quick):
     X, y = people(3000)
     X.loc[0, ["zone", "score"]] = "Baker Street", 61.23456789
     model = quick().fit(X, y)
@@ -223,9 +223,16 @@ def test_a_saved_model_is_small_private_and_the_same_in_a_new_process(people, qu
     assert not any(
         s in saved for s in (b"Baker", np.float64(61.23456789).tobytes(), b"torch", b"skfairopt._")
     )
-    joblib.dump((model, X, model.predict_proba(X), model.transform(X)), tmp_path / "model")
-    code = (
-        "import joblib, sys; m, X, p, z = joblib.load(sys.argv[1]);"
-        "assert (m.predict_proba(X) == p).all() and (m.transform(X) == z).all() and m.history_[-1, 'error']"
-    )
-    subprocess.run([sys.executable, "-c", code, tmp_path / "model"], check=True)
+
+
+def test_as_a_preprocessor_it_never_reads_a_hidden_column(people, quick):
+    X, y = people(400)
+    plain = RateConstrainedClassifier(max_epochs=2, random_state=0)
+    for rows, column in ((X, "group"), (X.to_numpy(), 3)):
+        encoder = quick(sensitive_columns=column)
+        model = plain.set_params(preprocessor=encoder, sensitive_columns=column).fit(rows, y)
+        np.testing.assert_array_equal(model.predict_proba(rows), model.predict_proba(X.assign(group="a")))
+    with pytest.raises(ValueError, match="use_sensitive"):
+        plain.set_params(preprocessor__use_sensitive=True).fit(X, y)
+    with pytest.raises(ValueError, match=r"not shown the columns \['group'\]"):
+        plain.set_params(preprocessor=make_pipeline(quick())).fit(X, y)

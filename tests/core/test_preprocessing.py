@@ -97,3 +97,9 @@ def test_sparse_input_matches_dense_until_it_is_wide():
 def test_unreadable_columns_are_named(clean, values, message):
     with pytest.raises(ValueError, match=message):
         fit(clean.assign(x=values))
+
+
+def test_an_identifier_is_dropped_but_a_price_index_is_not():
+    numbers = np.random.default_rng(0).permutation(N)
+    X = pd.DataFrame(dict.fromkeys(["index", "customer_id", "userID", "Unnamed: 0", "price_index"], numbers))
+    assert fit(X)[0].encoder.columns == ["price_index"]
