@@ -44,7 +44,8 @@ class Audit:
     gaps : pandas.DataFrame
         For each grouping and rate: the `gap` and `ratio` between the extreme groups, with their intervals.
     facts : dict
-        The model's name, the number of rows, the accuracy and the positive class.
+        The model's name, the number of rows, the accuracy, the positive class, and the groups that a
+        constraint without `by=` compares.
     level : float
         The confidence of each interval.
     """
@@ -146,6 +147,8 @@ def audit(
         "Accuracy": f"{1 - cells.plan.error.value(measured):.3f} ({1 - high:.3f} to {1 - low:.3f})",
         "Positive class": _positive_class(judged),
     }
+    if judged.sample.sensitive.specs:
+        facts["Groups"] = rates["by"].iloc[0]
     return Audit(pd.DataFrame(verdicts, columns=_COLUMNS), rates, gaps, facts, level)
 
 

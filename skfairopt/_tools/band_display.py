@@ -9,6 +9,7 @@ import pandas as pd
 from .._core.columns import as_numbers
 from .._core.storage import public
 from .._core.table import Table
+from .drawing import literal, new_axes
 
 
 @public("skfairopt.plots")
@@ -123,16 +124,14 @@ class PredictiveBandDisplay:
             draws=estimator.sample_y(rows, n_draws, 0, noise=False)[chosen] if n_draws else None,
             data=None if y is None else (values, np.asarray(y, dtype=float)[chosen]),
             coverage=coverage,
-            xlabel=str(feature) if table.named else f"x{feature}",
-            ylabel=str(getattr(y, "name", None) or "y"),
+            xlabel=literal(feature) if table.named else f"x{feature}",
+            ylabel=literal(getattr(y, "name", None) or "y"),
         )
         return display.plot(ax=ax, **kwargs)
 
     def plot(self, ax: Any = None, **kwargs: Any) -> Self:
         """Draw on `ax`, or on a new figure. `kwargs` go to the prediction's line."""
-        import matplotlib.pyplot as plt
-
-        self.ax_ = ax = plt.subplots()[1] if ax is None else ax
+        self.ax_ = ax = new_axes() if ax is None else ax
         self.figure_ = ax.figure
         (self.line_,) = ax.plot(self.grid, self.prediction, **{"label": "prediction", "zorder": 3, **kwargs})
         colour = self.line_.get_color()

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.storage import public
+from .drawing import new_axes
 
 # An exact answer has no place on a logarithmic axis, so it is drawn at the precision of float64.
 _FLOOR = 1e-16
@@ -102,10 +103,7 @@ class ConvergenceDisplay:
 
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
         """Draw on `ax`, or on a new figure."""
-        if ax is None:
-            from matplotlib import pyplot
-
-            ax = pyplot.subplots()[1]
+        ax = new_axes() if ax is None else ax
         # A problem that diverged counts as the worst, so that it cannot flatter the median.
         errors = np.where(np.isnan(self.errors), np.inf, self.errors).clip(min=_FLOOR)
         low, median, high = np.quantile(errors, [0.25, 0.5, 0.75], axis=0, method="nearest")

@@ -128,6 +128,7 @@ def predict(
         sensitive_features is not None and "sensitive_features" in signature(estimator.predict).parameters
     )
     predictions = estimator.predict(X, **({"sensitive_features": sensitive_features} if needs_groups else {}))
+    check_length(y, len(predictions), "y")
     if classes is None:
         classes = np.asarray(final.classes_) if hasattr(final, "classes_") else _classes_among(y, predictions)
 

@@ -9,21 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.description import Constraint, listed
 from .._core.storage import public
 from .auditing import group_tables
+from .drawing import literal, new_axes
 from .judging import Judged, constraints_of, judge_estimator, judge_predictions, unwrap
 from .tradeoff import BOUNDS, tradeoff_curve
 
 _USUAL_RATES = ("selection rate", "recall", "false positive rate")
-
-
-def _new_axes(*grid: int, **options: Any) -> Any:
-    from matplotlib import pyplot
-
-    return pyplot.subplots(*grid, layout="constrained", **options)[1]
-
-
-def _literal(text: Any) -> str:
-    """Keep matplotlib from reading a name such as "$10 to $20" as mathematics."""
-    return str(text).replace("$", r"\$")
 
 
 def _arms(rows: pd.DataFrame, value: str, low: str, high: str) -> np.ndarray:
@@ -88,15 +78,16 @@ class GroupRatesDisplay:
             names += found
         blocks = [self.table[self.table["rate"] == name] for name in names]
         lines = sum(len(block) + 1.5 for block in blocks)
-        ax = _new_axes(figsize=(6.4, 1 + 0.22 * lines)) if ax is None else ax
+        ax = new_axes(figsize=(6.4, 1 + 0.22 * lines)) if ax is None else ax
         self.errorbars_, ticks, labels, top = [], [], [], 0.0
         for name, block in zip(names, blocks, strict=True):
             places = top + 1 + np.arange(len(block))
             bars = ax.errorbar(block["value"], places, xerr=_arms(block, "value", "low", "high"), fmt="o")
-            ax.text(0, top, _literal(name), color=bars[0].get_color(), weight="bold", va="center")
+            ax.text(0, top, literal(name), color=bars[0].get_color(), weight="bold", va="center")
             self.errorbars_.append(bars)
             ticks += places.tolist()
-            labels += [f"{_literal(row.group)} (n = {row.rows:,})" for row in block.itertuples()]
+            groups = block["by"] + ": " + block["group"] if block["by"].nunique() > 1 else block["group"]
+            labels += [f"{literal(g)} (n = {n:,})" for g, n in zip(groups, block["rows"], strict=True)]
             top = places[-1] + 1.5
         ax.set_yticks(ticks, labels)
         ax.set(xlim=(-0.02, 1.02), ylim=(top - 0.7, -0.8), xlabel="Rate, with its interval")
@@ -165,8 +156,8 @@ class TradeoffDisplay:
         rows = self.curve[self.curve["constraint"] == quantity]
         numeric = pd.api.types.is_numeric_dtype(rows[parameter])
         rows = rows.sort_values(parameter) if numeric else rows
-        settings = rows[parameter].map("{:g}".format if numeric else _literal)
-        ax = _new_axes() if ax is None else ax
+        settings = rows[parameter].map("{:g}".format if numeric else literal)
+        ax = new_axes() if ax is None else ax
         style = {"yerr": _arms(rows, "error", "error_low", "error_high"), "fmt": "o-", "elinewidth": 0.7}
         if against == "value":
             self.errorbar_ = ax.errorbar(
@@ -179,7 +170,7 @@ class TradeoffDisplay:
             }
             for setting, row in zip(settings, rows.itertuples(), strict=True):
                 ax.annotate(setting, (row.value, row.error), (4, 4), **text)
-            ax.set_xlabel(f"Held-out {_literal(quantity)}")
+            ax.set_xlabel(f"Held-out {literal(quantity)}")
         else:
             self.errorbar_ = ax.errorbar(
                 rows[parameter] if numeric else settings, rows["error"], label=name, **style
@@ -236,7 +227,7 @@ class TrainingDisplay:
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on a pair of axes, or on a new figure."""
-        ax = _new_axes(2, 1, sharex=True) if ax is None else np.ravel(ax)
+        ax = new_axes(2, 1, sharex=True) if ax is None else np.ravel(ax)
         if len(ax) != 2:
             raise ValueError(f"ax must be two axes, for the violations and the multipliers; got {len(ax)}.")
         epochs = np.arange(1, len(self.violations) + 1)
@@ -249,7 +240,7 @@ class TrainingDisplay:
             axes.set_ylabel(label)
             axes.xaxis.get_major_locator().set_params(integer=True)
         ax[0].axhline(0, color="0.5", linestyle=":", linewidth=1)
-        ax[0].legend(self.lines_[0], map(_literal, self.names), fontsize="small")
+        ax[0].legend(self.lines_[0], map(literal, self.names), fontsize="small")
         ax[1].set_xlabel("Epoch")
         self.ax_, self.figure_ = ax, ax[0].figure
         return self

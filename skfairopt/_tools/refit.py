@@ -61,6 +61,13 @@ class BestFeasible(Description):
             message += f" The closest, {results['params'][closest]}, misses {' and '.join(missed)}."
         raise InfeasibleError(f"{message} Widen the grid or loosen a bound; refit=False keeps cv_results_.")
 
+    # A search's own `score` looks its `refit` up in the dict of scorers, so the rule stands for its key.
+    def __hash__(self) -> int:
+        return hash(self.best)
+
+    def __eq__(self, other: object) -> bool:
+        return self.best == other if isinstance(other, str) else self is other
+
     def feasible(self, results: Mapping[str, Any]) -> np.ndarray:
         """Mark the candidates in `cv_results_` that the rule chooses among."""
         scored = np.isfinite(_folds(results, self.best)).all(axis=0)
@@ -88,7 +95,8 @@ def _folds(results: Mapping[str, Any], name: str) -> np.ndarray:
         known = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
         raise ValueError(
             f"The search has no score named {name!r}; its scores are {known}. If the scorer failed in every "
-            "fold, error_score='raise' shows why."
+            "fold, error_score='raise' shows why. Scorers get `sensitive_features` only under metadata "
+            "routing."
         )
     return np.array([results[key] for key in keys], dtype=float)
 

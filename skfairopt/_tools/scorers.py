@@ -134,15 +134,6 @@ def slack_names(count: int) -> list[str]:
     return ["slack"] if count == 1 else [f"slack_{position}" for position in range(count)]
 
 
-class _Scores(dict[str, float]):
-    """A search's own `score` looks its `refit` up among the scores; a rule stands for the main one."""
-
-    def __missing__(self, key: Any) -> float:
-        if not callable(key):
-            raise KeyError(key)
-        return self["score"]
-
-
 @public("skfairopt.model_selection")
 class ConstraintScorer(_Scorer):
     """The scores that `under_constraints` selects by, from one call to `predict`."""
@@ -166,4 +157,4 @@ class ConstraintScorer(_Scorer):
             score = score_with(self.scoring)
         decisions = judged.output.decisions
         named = zip(slack_names(len(cells.plan.constraints)), slacks(cells, measured), strict=True)
-        return _Scores(score=score, **dict(named), constant=float((decisions == decisions[0]).all()))
+        return {"score": score, **dict(named), "constant": float((decisions == decisions[0]).all())}

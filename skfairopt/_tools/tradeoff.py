@@ -193,9 +193,17 @@ def _fitted(candidates: list[Any], X: Any, y: Any, rows: dict[str, Any]) -> Iter
 
 def _fit_params(model: Any, rows: dict[str, Any]) -> dict[str, Any]:
     if isinstance(model, Pipeline):
-        prefix = "" if get_config()["enable_metadata_routing"] else f"{model.steps[-1][0]}__"
-        return {prefix + name: data for name, data in _fit_params(model[-1], rows).items()}
-    wanted = has_fit_parameter(model, "sensitive_features")
+        routed = get_config()["enable_metadata_routing"]
+        groups = {name: data for name, data in rows.items() if name == "sensitive_features"}
+        params: dict[str, Any] = {}
+        for step_name, step in model.steps:
+            # The classifier takes the weights. An earlier step takes the groups if it names none itself.
+            needs_groups = hasattr(step, "fit") and getattr(step, "sensitive_columns", None) is None
+            offered = rows if step is model[-1] else groups if needs_groups else {}
+            prefix = "" if routed else f"{step_name}__"
+            params |= {prefix + name: data for name, data in _fit_params(step, offered).items()}
+        return params
+    wanted = bool(rows) and has_fit_parameter(model, "sensitive_features")
     return {name: data for name, data in rows.items() if name == "sample_weight" or wanted}
 
 

@@ -137,3 +137,10 @@ def test_the_page_stands_alone_and_names_stay_text(plain, test, tmp_path, monkey
     )
     assert {"svg", "circle"} <= page.tags
     assert not page.tags & {"i", "u", "em", "script", "link", "img"} and not page.attributes & {"src", "href"}
+
+
+def test_the_audit_names_its_groups_and_a_length_that_is_wrong(fair, test):
+    X, y = test
+    assert audit(fair, X, y, sensitive_columns=["sex", "race"]).facts["Groups"] == "sex × race"
+    with pytest.raises(ValueError, match="X has 3000 rows and y has 5"):
+        audit(fair, X, y[:5])

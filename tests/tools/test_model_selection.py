@@ -14,6 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from skfairopt import CFairClassifier
 from skfairopt.exceptions import InfeasibleError
+from skfairopt.metrics import rate_scorer
 from skfairopt.model_selection import BestFeasible, tradeoff_curve, under_constraints
 from skfairopt.rates import DemographicParity, precision, recall
 
@@ -137,3 +138,24 @@ def test_the_weight_of_an_adversary(train):
     curve = tradeoff_curve(model, X.drop(columns="sex"), y, [0, 20], **options)
     free, held = curve[curve["constraint"] == "EqualizedOdds gap"]["value"]
     assert held < free / 2
+
+
+def test_a_search_with_a_dict_of_scorers_scores_by_the_rules_key(quick, train, test):
+    scoring = {"gap": rate_scorer("demographic_parity_difference"), "balanced": "balanced_accuracy"}
+    rule = BestFeasible("balanced", at_least={"gap": -0.3})
+    search = GridSearchCV(quick(), {"max_epochs": [4]}, cv=2, scoring=scoring, refit=rule).fit(*train)
+    X, y = test
+    assert pickle.loads(pickle.dumps(search)).score(X, y) == balanced_accuracy_score(y, search.predict(X))
+
+
+@pytest.mark.parametrize("routed", [False, True])
+def test_the_groups_of_a_curve_reach_an_earlier_step(train, routed):
+    X, y = train
+    pipeline = Pipeline(
+        [("fair", CFairClassifier(max_epochs=4, random_state=0)), ("m", LogisticRegression())]
+    )
+    options = {"param_range": [20], "param_name": "fair__mu", "cv": 2}
+    with sklearn.config_context(enable_metadata_routing=routed):
+        apart = tradeoff_curve(pipeline, X.drop(columns="sex"), y, sensitive_features=X["sex"], **options)
+    pipeline.set_params(fair__sensitive_columns="sex")
+    assert apart.equals(tradeoff_curve(pipeline, X, y, sensitive_columns="sex", **options))
