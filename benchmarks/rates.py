@@ -51,7 +51,9 @@ def compare(title, folder, entrants, seeds):
     for kind in (PARITY, ODDS):
         for name in entrants(kind, 0):
             raw = name.startswith("skfairopt")
-            trials = [trial(entrants(kind, seed)[name], split, kind, raw) for seed in range(5 if raw else seeds)]
+            trials = [
+                trial(entrants(kind, seed)[name], split, kind, raw) for seed in range(5 if raw else seeds)
+            ]
             rows.append({"constraint": kind, "method": name, **summary(trials)})
     show(title, rows)
 
@@ -71,7 +73,9 @@ def adult(folder):
 def boosted(folder):
     def entrants(kind, seed):
         return {
-            "skfairopt on boosting": partial(ours, bound=0.02, seed=seed, base_estimator=peers.boosting(seed)),
+            "skfairopt on boosting": partial(
+                ours, bound=0.02, seed=seed, base_estimator=peers.boosting(seed)
+            ),
             "fairlearn reduction, boosting": partial(
                 peers.reduction, bound=ADULT_BOUNDS[kind], learner=peers.boosting(seed), seed=seed
             ),
@@ -93,7 +97,9 @@ def others(folder):
             fits[f"OxonFair, {name}, inferred groups"] = partial(peers.oxonfair, infer_groups=True, **options)
             fits[f"OxonFair, {name} (needs groups)"] = partial(peers.oxonfair, **options)
             fits[f"error-parity, {name} (needs groups, chance)"] = partial(peers.error_parity, **options)
-            fits[f"fairlearn thresholds, {name} (needs groups, chance)"] = partial(peers.thresholds, **options)
+            fits[f"fairlearn thresholds, {name} (needs groups, chance)"] = partial(
+                peers.thresholds, **options
+            )
         return fits
 
     compare("Adult, other peers", folder, entrants, seeds=3)
@@ -117,7 +123,9 @@ def unconstrained(folder):
             (X, y, _), (new, truth, _) = load(name, folder, seed)
             dense, new_dense = peers.encoded(X, new)
             mine = RateConstrainedClassifier(random_state=seed).fit(X, y).score(new, truth)
-            errors.append(100 - 100 * np.array([mine, peers.logistic().fit(dense, y).score(new_dense, truth)]))
+            errors.append(
+                100 - 100 * np.array([mine, peers.logistic().fit(dense, y).score(new_dense, truth)])
+            )
         rows.append({"data": name, **dict(zip(("skfairopt", "logistic"), np.mean(errors, 0), strict=True))})
     show("Test error %, no constraints", rows)
 
@@ -125,7 +133,14 @@ def unconstrained(folder):
 def sweep(folder):
     """Each cell is our test gap / error %, then fairlearn's. Our fits are checked on the training rows."""
     rows = []
-    for name in ("adult sex", "adult race", "compas sex", "compas race", "communities racepctblack", "german age"):
+    for name in (
+        "adult sex",
+        "adult race",
+        "compas sex",
+        "compas race",
+        "communities racepctblack",
+        "german age",
+    ):
         split = load(name, folder)
         largest = np.bincount(split[0][2]).max() / len(split[0][2])
         for kind in RATES:

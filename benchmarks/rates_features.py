@@ -52,11 +52,19 @@ def features(folder):
         _, seconds = timed(lambda model=model: model.fit(X, y, sensitive_features=groups))
         predicted = model.predict(new, random_state=0)
         parity = gap("DemographicParity", truth, predicted, new_groups)
-        rows.append({"setting": name, "fit s": seconds, "error %": 100 * np.mean(predicted != truth), "gap": parity})
+        rows.append(
+            {"setting": name, "fit s": seconds, "error %": 100 * np.mean(predicted != truth), "gap": parity}
+        )
     three = np.where(y == 1, 2, X.hours_per_week > 40), np.where(truth == 1, 2, new.hours_per_week > 40)
     model = RateConstrainedClassifier(r.DemographicParity(max_gap=0.05), random_state=0)
     _, seconds = timed(lambda: model.fit(X, three[0], sensitive_features=groups))
-    rows.append({"setting": "three classes, parity at 0.05", "fit s": seconds, "error %": 100 - 100 * model.score(new, three[1])})
+    rows.append(
+        {
+            "setting": "three classes, parity at 0.05",
+            "fit s": seconds,
+            "error %": 100 - 100 * model.score(new, three[1]),
+        }
+    )
     show("Adult: test error and parity gap by setting", rows)
 
 
@@ -98,7 +106,13 @@ def confidence(folder):
             except InfeasibleError:
                 continue
             predicted = model.predict(new)
-            results.append((100 * np.mean(predicted != truth), gap("DemographicParity", truth, predicted, new_groups), seconds))
+            results.append(
+                (
+                    100 * np.mean(predicted != truth),
+                    gap("DemographicParity", truth, predicted, new_groups),
+                    seconds,
+                )
+            )
         means = dict(zip(("error %", "test gap", "fit s"), np.mean(results, axis=0), strict=True))
         rows.append({"confidence": str(level), "returned of 10": len(results), **means})
     show("Adult, parity at 0.05", rows)
@@ -124,10 +138,14 @@ def simulation(_):
                 broken += gap("DemographicParity", truth, predicted, all_groups) > 0.12
             except InfeasibleError:
                 refused += 1
-        rows.append({"confidence": str(level), "fits": n_fits, "refused": refused, "returned but broken": broken})
+        rows.append(
+            {"confidence": str(level), "fits": n_fits, "refused": refused, "returned but broken": broken}
+        )
     show("3,000 rows of a known population, parity at 0.12", rows)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_sections(__doc__, {section.__name__: section for section in (features, thresholds, confidence, simulation)})
+    run_sections(
+        __doc__, {section.__name__: section for section in (features, thresholds, confidence, simulation)}
+    )

@@ -113,7 +113,9 @@ def cooper(X, y, groups, kind, gap, seed=0, steps=400):
 
         def compute_cmp_state(self, rows):
             scores = model(X[rows])[:, 0]
-            proxy, exact = (q @ costs[rows] / len(rows) - gap for q in (scores.sigmoid(), (scores > 0).float()))
+            proxy, exact = (
+                q @ costs[rows] / len(rows) - gap for q in (scores.sigmoid(), (scores > 0).float())
+            )
             state = cooper.ConstraintState(violation=proxy, strict_violation=exact)
             loss = torch.nn.functional.binary_cross_entropy_with_logits(scores, y[rows])
             return cooper.CMPState(loss=loss, observed_constraints={self.gaps: state})

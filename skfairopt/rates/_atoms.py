@@ -1,11 +1,12 @@
 """Basic rates, and the rows that they count."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .._core.columns import level_key
+from .._core.columns import level_key, spelling_key
 from .._core.groups import Groups, as_specs
 from .._core.selection import select
 from ._sample import Sample
@@ -89,6 +90,12 @@ def matching_keys(group: Any, groups: Groups, strict: bool) -> frozenset[GroupKe
                 f"group={group!r} is ambiguous: several of {groups.columns} have that value. Name the "
                 f"column, as in group={{{groups.columns[0]!r}: {group!r}}}."
             )
+    spellings = {spelling_key(part) for key in known for part in key}
+    if not found and any(spelling_key(part) in spellings and part not in chain(*known) for part in wanted):
+        raise ValueError(
+            f"group={group!r} is ambiguous: it differs only in case or spacing from one of "
+            f"{groups.names[:30]}. Spell it as the data does."
+        )
     if strict and not found:
         raise ValueError(f"Unknown group {group!r}. The groups of {groups.columns} are {groups.names[:30]}.")
     return frozenset(found)

@@ -32,7 +32,7 @@ class Cells:
         sample = plan.sample if sample is None else sample
         self.plan, self.n_classes = plan, len(sample.classes)
         self.of_row = sample.labels
-        for codes in [0, *(codes for codes, _ in readings)]:
+        for codes in [np.zeros(1, dtype=int), *(codes for codes, _ in readings)]:
             self.of_row = pd.factorize(self.of_row * (np.max(codes) + 1) + codes, sort=True)[0]
         self.size = int(self.of_row.max()) + 1
         example = np.empty(self.size, dtype=np.intp)
@@ -105,7 +105,7 @@ class Cells:
         return node.of_scores(probabilities[rows, atom.positive[0]], positive, self.weights[rows])
 
     def refuse_empty_rates(self) -> None:
-        for atom in np.flatnonzero(self.totals <= 0):
+        for atom in np.flatnonzero(self.totals <= 0).tolist():
             labels = DEFINITIONS[self.plan.atoms[atom].name][2].replace("any", "selected")
             raise ValueError(
                 f"{self.plan.describe(atom)} is undefined: it has no rows, as there are no {labels} rows "

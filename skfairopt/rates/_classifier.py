@@ -315,7 +315,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         return self._apply(self._mixture.probabilities, table)
 
     def predict(self, X: Any, random_state: Any = None) -> np.ndarray:
-        """The most probable class. A randomised model draws anew at each call, unless given `random_state`."""
+        """The likeliest class. A randomised model draws anew at each call, unless given `random_state`."""
         probabilities = self.predict_proba(X)
         if self._randomized_:
             return self.classes_[draw(probabilities, np.random.default_rng(draw_seed(random_state)))]

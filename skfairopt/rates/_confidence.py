@@ -85,7 +85,7 @@ def certify(
     )
     return ladder[0], (
         f"{checks[worst].label} cannot be shown to hold with confidence {confidence:g}: on the "
-        f"{testing.weights.sum():.0f} held-out rows it is {float(checks[worst].value(measured)):.4g}, and may miss its "
-        f"bound {checks[worst].bound:g} by {excesses[worst]:.2g}. That bound needs roughly "
+        f"{testing.weights.sum():.0f} held-out rows it is {float(checks[worst].value(measured)):.4g}, and "
+        f"may miss its bound {checks[worst].bound:g} by {excesses[worst]:.2g}. That bound needs roughly "
         f"{float(f'{rows:.2g}'):,.0f} rows, and there are {len(testing.weights):,}. Add rows, or loosen it."
     )

@@ -17,7 +17,7 @@ _RIDGE = 10.0
 
 @dataclass
 class Directions:
-    """Direction j adds `offsets[:, j]`, and each part of the basis times its `changes[..., j]`, to the scores.
+    """Direction j adds `offsets[:, j]`, and each part of the basis times `changes[..., j]`, to the scores.
 
     `scores` is (classes, rows) at the start, and `moves` (directions, outputs, rows).
     """
@@ -48,7 +48,7 @@ def find_directions(
     atoms: list[int],
     rng: np.random.Generator,
 ) -> Directions:
-    """The intercepts, and a Newton step for each of the basic rates in `atoms`; whitened near the boundary."""
+    """The intercepts, and a Newton step for each basic rate in `atoms`; whitened near the boundary."""
     sizes = np.bincount(cells.of_row, cells.weights > 0, cells.size)
     chances = np.maximum(_SAMPLE_ROWS / sizes.sum(), _ROWS_PER_CELL / np.maximum(sizes, 1)).clip(max=1)
     rows = np.flatnonzero((rng.random(len(cells.of_row)) < chances[cells.of_row]) & (cells.weights > 0))

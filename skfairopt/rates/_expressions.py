@@ -186,7 +186,7 @@ class FScore(Expression):
     @property
     def numerator(self) -> Expression:
         """(1 + beta²) times the proportion of true positives."""
-        return (1 + self.beta**2) * self.rows._like("true_positive_proportion")
+        return self.rows._like("true_positive_proportion") * (1 + self.beta**2)
 
     @property
     def denominator(self) -> Expression:

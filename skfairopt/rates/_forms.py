@@ -168,7 +168,7 @@ class Cut:
 
 @dataclass(eq=False)
 class Ranking(Node):
-    """A metric of the scores' order. Training follows it at the `cuts`; its exact value comes from sorting."""
+    """A metric of the scores' order. Training follows it at the `cuts`; sorting gives its exact value."""
 
     name: str
     cuts: list[Cut]

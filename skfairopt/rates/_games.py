@@ -17,7 +17,7 @@ _USUAL_RATES = {
     ("swap", "multiplicative"): 1.0,
     ("swap", "additive"): 0.1,
     ("external", "multiplicative"): 0.3,
-    ("external", "additive"): 0.03,
+    ("external", "additive"): 0.05,
 }
 
 
@@ -43,13 +43,13 @@ class Lagrangian(Game):
     learning_rate : float, default=0.08
     radius : float, optional
         The most that the multipliers may sum to.
-    damping : float, default=0.3
+    damping : float, default=0.6
         Adds this multiple of the recent violation to each multiplier, which calms oscillation. Zero
         gives the textbook game.
     """
 
     def __init__(
-        self, learning_rate: float = 0.08, radius: float | None = None, damping: float = 0.3
+        self, learning_rate: float = 0.08, radius: float | None = None, damping: float = 0.6
     ) -> None:
         self.learning_rate = learning_rate
         self.radius = radius
@@ -65,14 +65,14 @@ class Lagrangian(Game):
 
 @_public
 class ProxyLagrangian(Game):
-    """The game of Cotter, Jiang and Sridharan (2019): the objective and the constraints share one unit of weight.
+    """The game of Cotter, Jiang and Sridharan (2019): objective and constraints share one unit of weight.
 
     Parameters
     ----------
     regret : {"swap", "external"}, default="swap"
     update : {"multiplicative", "additive"}, default="multiplicative"
     learning_rate : float, optional
-        By default between 0.03 and 1, to suit the other two options.
+        By default between 0.05 and 1, to suit the other two options.
     minimum : float, optional
         No weight falls below this over the number of weights. By default 0.001 for multiplicative
         updates, which could not leave zero, and 0 for additive ones.
@@ -93,7 +93,7 @@ class ProxyLagrangian(Game):
     def start(self, n_constraints: int, features: torch.Tensor | None = None) -> Multipliers:
         if self.regret not in ("swap", "external") or self.update not in ("multiplicative", "additive"):
             raise ValueError(
-                f"In {self!r}, regret must be 'swap' or 'external', and update 'multiplicative' or 'additive'."
+                f"In {self!r}, regret must be 'swap' or 'external' and update 'multiplicative' or 'additive'."
             )
         swap, additive = self.regret == "swap", self.update == "additive"
         if swap and n_constraints > _MOST_SWAPPED:

@@ -50,7 +50,7 @@ class LagrangeMultipliers(Multipliers):
 
     def _ascend(self, violations: torch.Tensor) -> None:
         self._project(self.integral.add_(violations, alpha=self.rate))
-        self.recent.lerp_(violations, 0.1)
+        self.recent.lerp_(violations, 0.3)
         self._project(torch.add(self.integral, self.recent, alpha=self.damping, out=self.weights[1:]))
 
     def _project(self, values: torch.Tensor) -> None:
@@ -83,7 +83,7 @@ class SimplexMultipliers(Multipliers):
 
     def _stationary(self) -> torch.Tensor:
         """128 power iterations from the uniform vector, by repeated squaring."""
-        power = self.state
+        power: torch.Tensor = self.state
         for _ in range(7):
             power = power @ power
         return power.sum(dim=1) / power.sum()

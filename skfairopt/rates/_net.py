@@ -97,13 +97,10 @@ class RateNet(ClassifierNet):
 
     def before_step(self, dataset: Rows, rows: torch.Tensor) -> None:
         done, total = self.steps_done_, self.total_steps_
-        if done <= _WARM_UP * total + 1:
-            # A fresh network breaks its bounds by far, which would wind the multipliers up.
-            torch.mul(
-                self.criterion_.full_paces,
-                min(1.0, done / (_WARM_UP * total)) ** 2,
-                out=self.criterion_.paces,
-            )
+        # A fresh network breaks its bounds by far, which would wind the multipliers up; and a network
+        # whose learning rate has fallen cannot follow them.
+        pace = min(1.0, done / (_WARM_UP * total)) ** 2 * self.rate_scale(done / total)
+        torch.mul(self.criterion_.full_paces, pace, out=self.criterion_.paces)
         if self.penalty is not None and self.penalty.adapts and _due(done, total, 0.08, 0.8, _ADAPTATIONS):
             batch, labels = dataset.gather(rows)
             self.penalty.adapt(batch["X"], labels, _by_member(batch["learn"]))

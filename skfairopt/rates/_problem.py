@@ -160,7 +160,7 @@ class RateProblem(torch.nn.Module):
         return Values(values[0] + terms, values[1:])
 
     def exact(self, scores: torch.Tensor, rows: Any = None, *, data: RateData | None = None) -> Values:
-        """The exact values, for the multipliers to ascend and for the selectors. Tied scores share equally."""
+        """The exact values, for the multipliers to ascend and the selectors. Tied scores share equally."""
         self.relaxation.project()
         values = self.relaxation.exact(*(data or self.data)(scores, rows))
         return Values(values[0], values[1:])

@@ -4,16 +4,12 @@ Nonlinear parts become variables and extra rows, as in TensorFlow Constrained Op
 """
 
 from dataclasses import dataclass
-from itertools import permutations
 
 import numpy as np
 from scipy import sparse
 
 from ._checks import Check, Spread
 from ._forms import Cut, Envelope, Form, Measured, Node, Ranking, Ratio
-
-# Beyond this many groups, one shared level replaces the pairs, whose number grows with the square.
-_MOST_PAIRED_GROUPS = 6
 
 
 @dataclass(eq=False)
@@ -35,6 +31,8 @@ class Program:
         The user's constraint behind each row; -1 is the objective.
     lows, highs, starts : list of float
         Each variable's range and initial value.
+    levels : list of int
+        The variables that stand for the middle of a parity's window.
     denominators : dict
         With `ratio_variables`, the variable that stands for the denominator of each (ratio, sign).
     """
@@ -45,6 +43,7 @@ class Program:
         self.lows: list[float] = []
         self.highs: list[float] = []
         self.starts: list[float] = []
+        self.levels: list[int] = []
         self.denominators: dict[tuple[Ratio, int], int] = {}
         self._ratio_variables = ratio_variables
         self._relaxed: dict[tuple[Node, int], Form] = {}
@@ -57,10 +56,12 @@ class Program:
         if not isinstance(check, Spread):
             return [check.sign * (check.forms[0] - Form(constant=check.bound))]
         allowance = Form(constant=check.allowance)
-        if len(check.forms) <= _MOST_PAIRED_GROUPS:
-            return [check.slope * a - b - allowance for a, b in permutations(check.forms, 2)]
-        # Each group's two rows add up to a pair's, margins included.
-        level, half = self._variable(), 0.5 * (allowance + Form(constant=check.margin))
+        if len(check.forms) == 2:
+            return [check.slope * a - b - allowance for a, b in (check.forms, check.forms[::-1])]
+        # One shared level replaces the pairs. Each group's two rows add up to a pair's, margins included.
+        self.levels.append(len(self.starts))
+        reach = max(0.005, (check.allowance + 1 - check.slope) / 2)  # from the groups' mean
+        level, half = reach * self._variable(-1, 1), 0.5 * (allowance + Form(constant=check.margin))
         return [row - half for form in check.forms for row in (check.slope * form - level, level - form)]
 
     def _add(self, rows: list[Form], owner: int) -> None:
@@ -138,7 +139,8 @@ class Program:
     def tangent(self, at: Measured) -> tuple[sparse.csr_array, np.ndarray]:
         """(matrix, constants) with rows ≈ matrix @ rates + constants + variables, exactly so at `at`."""
         rows = [
-            sum((c * _tangent(node, at) for c, node in row.nodes if isinstance(node, Ratio)), row) for row in self.rows
+            sum((c * _tangent(node, at) for c, node in row.nodes if isinstance(node, Ratio)), row)
+            for row in self.rows
         ]
         return linear_matrix(rows, len(at.rates)), np.array([row.constant for row in rows])
 

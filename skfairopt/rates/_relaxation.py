@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from .._core.counts import share
 from ._cells import Cells
 from ._forms import Custom, Form, Ratio
 from ._losses import Matrix, Surrogate
@@ -66,6 +67,7 @@ class Relaxation(torch.nn.Module):
         )
         self.constants = _constant(program.constants)
         self.by_variable = Matrix(program.variable_matrix())
+        self.anchors = Matrix(_anchors(program, cells)) if program.levels else None
         self.terms: list[tuple[float, Any]] = [(c, node) for _, c, node in program.nodes(Custom)]
 
         curves: Any = [(row, c, node) for row, c, node in program.nodes(Variable) if node.target]  # type: ignore[attr-defined]
@@ -129,18 +131,33 @@ class Relaxation(torch.nn.Module):
 
     def _rows(self, sums: torch.Tensor) -> torch.Tensor:
         rows = (sums[: self.n_rows] if len(self.signs) else sums) + self.constants
-        if len(self.lows):
-            variables = self.variables.double()
-            rows = rows + self.by_variable(variables)
+        variables = self.variables.double() if len(self.lows) else self.variables
+        if len(self.signs):
+            rows = rows + self.by_ratio(self._ratios(sums[self.n_rows :], variables))
         if len(self.curve_targets):
             rows = rows + self.by_curve(
                 self.curve_targets / (self.curve_targets + variables[self.curve_variables])
             )
-        if len(self.signs):
-            numerators, denominators = sums[self.n_rows :].view(2, -1)
-            if len(self.ratio_variables):
-                return rows + self.by_ratio(numerators / variables[self.ratio_variables])
-            usual = self.running[1].maximum(self.smallest)
-            ratio = self.running[0] / usual
-            rows = rows + self.by_ratio(self.signs * ratio + (numerators + ratio * denominators) / usual)
-        return rows
+        if self.anchors is not None:
+            variables = variables + self.anchors(rows)
+        return rows + self.by_variable(variables) if len(self.lows) else rows
+
+    def _ratios(self, sides: torch.Tensor, variables: torch.Tensor) -> torch.Tensor:
+        numerators, denominators = sides.view(2, -1)
+        if len(self.ratio_variables):
+            return numerators / variables[self.ratio_variables]
+        usual = self.running[1].maximum(self.smallest)
+        ratio = self.running[0] / usual
+        return self.signs * ratio + (numerators + ratio * denominators) / usual
+
+
+def _anchors(program: Program, cells: Cells) -> sparse.csr_array:
+    """From the rows without their levels, each level's origin: the groups' mean, weighted by size.
+
+    A level that had to find the groups by descent would drag every rate along, and oscillate.
+    """
+    uses = program.variable_matrix().T.tocsr()
+    sizes = [min((cells.rows[atom] for atom in row.atoms()), default=1) for row in program.rows]
+    weighted = uses.multiply(np.array(sizes)).tocsr()
+    is_level = np.isin(np.arange(uses.shape[0]), program.levels)
+    return weighted.multiply(-share(is_level, weighted.multiply(uses).sum(axis=1))[:, None]).tocsr()

@@ -7,7 +7,7 @@ import numpy as np
 from .._core.report import ConstraintReport
 from ._cells import Cells
 from ._checks import Check
-from ._forms import Form, Measured
+from ._forms import Form, Measured, Ratio
 
 
 def on_new_data(check: Check, low: float, high: float) -> str:
@@ -18,9 +18,15 @@ def on_new_data(check: Check, low: float, high: float) -> str:
     return "broken" if check.sign * (best - check.bound) > 0 else "too few rows to tell"
 
 
-def rows_of(form: Form, cells: Cells) -> int:
-    """The rows behind the form's least populated rate."""
-    return int(min((cells.counts[atom] for atom in form.atoms()), default=0))
+def rows_of(form: Form, cells: Cells, measured: Measured) -> int:
+    """The rows behind the form's least populated rate. A precision rests on the flagged rows alone."""
+    counts = [cells.counts[atom] for atom in form.atoms()]
+    counts += [
+        np.nan_to_num(node.denominator.value(measured)) * cells.counts[node.hits]
+        for node in form.find(Ratio)
+        if not node.beta
+    ]
+    return round(min(counts, default=0))
 
 
 def build_report(cells: Cells, measured: Measured, level: float = 0.95) -> ConstraintReport:
@@ -30,7 +36,7 @@ def build_report(cells: Cells, measured: Measured, level: float = 0.95) -> Const
     for check in cells.plan.checks:
         value, met = float(check.value(measured)), check.is_met(measured)
         low, high = map(float, check.interval(measured, tail))
-        counts = [rows_of(form, cells) for form in check.forms]
+        counts = [rows_of(form, cells, measured) for form in check.forms]
         rows.append(
             {
                 "constraint": check.label,

@@ -50,7 +50,9 @@ class Search:
         for turn in range(_ROUNDS):
             if best_rank[0] == 0 and (not polish or stale >= _PATIENCE):
                 break
-            step = self._propose(program, price, boldness, jitter=stale > 1 and turn % 2 == 1)
+            # Some rounds aim only at the checks, well inside them: with many, one always slips otherwise.
+            caution = (1.0, 3.0, 9.0)[turn % 3] if best_rank[0] > 0 and turn > 2 else 1.0
+            step = self._propose(program, price, boldness, caution, jitter=stale > 2 and turn % 2 == 1)
             distances, tallies, changed = self._line(step, goal.first_decisions)
             measured = self.cells.from_tallies(tallies)
             costs, misses = goal.cost(measured, changed), goal.miss(measured, tallies)
@@ -91,7 +93,9 @@ class Search:
         flows = sparse.csr_array((np.append(density, -density), entries), (len(self.tally), len(rows)))
         return cells.hits @ (flows @ gains.T) / cells.totals[:, None], width
 
-    def _propose(self, program: Program, price: float, boldness: float, jitter: bool) -> np.ndarray:
+    def _propose(
+        self, program: Program, price: float, boldness: float, caution: float, jitter: bool
+    ) -> np.ndarray:
         """Minimise the objective, plus the price of the violations, plus a little for the step's size."""
         slopes, width = self._slopes()
         if jitter:
@@ -100,7 +104,8 @@ class Search:
         values, slopes = matrix @ self.measured.rates + constants, matrix @ slopes
         by_variable, n_rows = program.variable_matrix(), len(values) - 1
         toll = 0.002 * np.ones(slopes.shape[1])
-        cost = [slopes[0] + toll, toll - slopes[0], by_variable[[0]].toarray()[0], np.full(n_rows, price)]
+        gain = slopes[0] / caution**2
+        cost = [toll + gain, toll - gain, by_variable[[0]].toarray()[0], np.full(n_rows, price)]
         cost[3] = np.where(np.array(program.owners[1:]) < 0, 1e3, cost[3])  # these rows define the objective
         rows = sparse.hstack([sparse.csr_array(np.hstack([slopes, -slopes])), by_variable], format="csr")[1:]
         bounds = [(0, boldness * width)] * 2 * len(toll) + [(None, None)] * by_variable.shape[1]
@@ -108,7 +113,7 @@ class Search:
         result = linprog(
             np.concatenate(cost),
             sparse.hstack([rows, -sparse.eye_array(n_rows)]),
-            -values[1:] - 0.3 * abs(matrix[1:]) @ (1 / self.cells.rows),
+            -values[1:] - 0.3 * caution * abs(matrix[1:]) @ (1 / self.cells.rows),
             bounds=bounds + [(0, None)] * n_rows,
         )
         step = np.subtract(*result.x[: 2 * len(toll)].reshape(2, -1)) if result.success else 0 * toll

@@ -67,7 +67,7 @@ class NetworkSnapshot:
 @storable("rates-module")
 @dataclass(repr=False)
 class ModuleSnapshot:
-    """scores = module(x) + basis @ change + offset. The basis is the input of the module's last linear layer."""
+    """scores = module(x) + basis @ change + offset. The basis is the input of its last linear layer."""
 
     module: torch.nn.Module
     change: torch.Tensor | None = None

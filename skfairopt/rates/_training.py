@@ -111,7 +111,8 @@ class Trainer:
                 n_classes=cells.n_classes,
                 criterion=referee,
                 lr=rate,
-                optimizer__betas=(0.9, 0.99),
+                # With more momentum the model lags its multipliers, and the game oscillates.
+                optimizer__betas=(0.5 if program.owners[1:] else 0.9, 0.99),
                 optimizer__weight_decay=0.0 if self.own else 10 / n_rows,
                 optimizer__param_groups=_VARIABLE_GROUPS if has_variables else [],
                 max_epochs=auto_or(self.max_epochs, "max_epochs", numbers.Integral, 1, epochs),
@@ -193,7 +194,11 @@ def _training_objective(cells: Cells) -> Form:
     """The objective, anchored by cross-entropy unless it has a convex loss: softmax alone saturates."""
     plan = cells.plan
     proxies = {proxy_of(plan.atoms[at].name, plan.atoms[at].proxy, True) for at in plan.objective.linear}
-    return plan.objective if proxies & {"hinge", "cross_entropy"} else plan.error + _emphasis(cells) * plan.objective
+    return (
+        plan.objective
+        if proxies & {"hinge", "cross_entropy"}
+        else plan.error + _emphasis(cells) * plan.objective
+    )
 
 
 def _emphasis(cells: Cells) -> float:

@@ -15,7 +15,7 @@ _ASKS_FOR_A_SHARE = ("positive_prediction_rate", "negative_prediction_rate", "ch
 
 
 def variety(candidate: Candidate, cells: Cells) -> float:
-    """The share of decisions that depend on the row: for a deterministic rule, all but the commonest class."""
+    """The share of decisions that depend on the row: if deterministic, all but the commonest class."""
     decisions, weights = candidate.decisions, cells.weights
     if decisions.ndim == 1:
         return 1 - np.bincount(decisions, weights).max() / weights.sum()
@@ -40,10 +40,11 @@ def collapse(
             # A handful of rows on either side proves nothing.
             if found < least * reference and reference > 4 / np.count_nonzero(cells.weights):
                 blamed = [check for check in checks if all(check is not other for other in fewer)]
+                named = [cells.plan.constraints[at] for at in sorted({check.owner for check in blamed})]
                 return (
-                    f"The constraints {[cells.plan.constraints[at] for at in sorted({c.owner for c in blamed})]} "
-                    f"leave only a nearly constant model: {found:.1%} of its decisions depart from the usual "
-                    f"one, against {reference:.1%} without them.{_advice(blamed, candidate, cells)}"
+                    f"The constraints {named} leave only a nearly constant model: {found:.1%} of its "
+                    f"decisions depart from the usual one, against {reference:.1%} without them."
+                    f"{_advice(blamed, candidate, cells)}"
                 )
     return None
 
@@ -79,4 +80,4 @@ def _advice(checks: list[Check], candidate: Candidate, cells: Cells) -> str:
         return f" Loosen a bound{chance}."
     smallest = sorted(small.items(), key=lambda item: item[1])[:5]
     named = ", ".join(f"{group} ({rows:.0f} rows in its rate)" for group, rows in smallest)
-    return f" Too small for this bound: {named}. Pool small groups with skfairopt.Pool, loosen the bound{chance}."
+    return f" Too small for this bound: {named}. Merge groups with skfairopt.Pool, loosen the bound{chance}."

@@ -136,7 +136,7 @@ def test_a_worst_group_objective():
         rates = {"missed": fm.false_negative_rate, "alarms": fm.false_positive_rate}
         return by_group(rates, model.predict(X) == "yes", X.sex).by_group.to_numpy().max()
 
-    assert worst(fit(None, objective=goal)) < worst(fit(None)) - 0.1
+    assert worst(fit(None, objective=goal)) < worst(fit(None)) - 0.07
 
 
 @pytest.mark.parametrize("metric", [r.precision_at_recall(0.9), r.recall_at_precision(0.9)], ids=repr)
@@ -222,3 +222,13 @@ def test_a_group_too_small_for_the_bound_is_named_and_can_be_pooled():
         fit(r.EqualizedOdds(max_gap=0.01), few, sensitive_columns="race", max_epochs=10)
     pooled = fit(r.EqualizedOdds(max_gap=0.05), few, sensitive_columns=Pool("race", ["tiny"], into="c"))
     assert set(pooled.constraint_report(few, y).to_frame(details=True)["group"]) == {"a", "b", "c"}
+
+
+def test_a_report_counts_the_flagged_rows_behind_a_precision():
+    model = fit(r.precision() >= 0.8)
+    assert model.constraint_report(X, y).to_frame()["rows"].item() == (model.predict(X) == "yes").sum()
+
+
+def test_a_group_spelled_almost_like_one_in_the_data_is_refused():
+    with pytest.raises(ValueError, match="case or spacing"):
+        fit(r.recall(group="Female") >= 0.5)

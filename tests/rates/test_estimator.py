@@ -15,6 +15,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_moons
 from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
@@ -98,7 +99,7 @@ def test_constraints_print_clone_and_pickle_as_written(written):
 
 def test_a_search_reaches_constraints_and_modules():
     grid = {"constraints__1__bound": [0.8], "constraints__0__max_gap": [0.04], "module__width": [3, 5]}
-    estimator = model(constraints=[r.DemographicParity(0.5), r.recall() >= 0.1], module=Small)
+    estimator = model(constraints=[r.DemographicParity(0.5), r.recall() >= 0.1], module=Small, max_epochs=50)
     best = GridSearchCV(estimator, grid, cv=2, error_score="raise").fit(X, y).best_estimator_
     assert gap(best.predict(X)) <= 0.04
     assert (best.predict(X)[y == "yes"] == "yes").mean() >= 0.8
@@ -160,7 +161,7 @@ def test_a_module_instance_is_copied():
 
 
 def test_the_bound_holds_on_predict_behind_a_cross_fitted_encoder():
-    encoder = make_column_transformer((TargetEncoder(), ["job", "age"]), ("passthrough", ["postcode"]))
+    encoder = make_column_transformer((TargetEncoder(), ["job", "age"]), (SimpleImputer(), ["skill"]))
     assert gap(model(preprocessor=encoder).fit(X, y).predict(X)) <= 0.05
 
 

@@ -72,8 +72,26 @@ def test_noise_columns_are_not_used_to_memorise():
             }
         )
 
-    model = fit(r.recall() >= 0.9, noisy(X[:500]), y[:500], max_epochs="auto")
-    assert (model.predict(noisy(NEW_X[:5000]))[NEW_Y[:5000] == "yes"] == "yes").mean() > 0.84
+    hired = noisy(NEW_X[:5000])[NEW_Y[:5000] == "yes"]
+    parts = slice(0, 500), slice(500, 1000), slice(1000, 1500)
+    models = [fit(r.recall() >= 0.9, noisy(X[rows]), y[rows], max_epochs="auto") for rows in parts]
+    assert np.mean([model.predict(hired) == "yes" for model in models]) > 0.85
+
+
+@pytest.mark.parametrize("n_groups", [2, 20])
+def test_the_game_settles_when_the_inputs_give_the_groups_away(n_groups):
+    rng = np.random.default_rng(0)
+    groups, features = rng.integers(n_groups, size=20_000), rng.normal(size=(20_000, 20))
+    features[:, 5:] += rng.normal(size=(n_groups, 15))[groups]
+    features[:, 0] += np.linspace(-0.6, 0.6, n_groups)[groups]
+    scores = features[:, :4].sum(axis=1)
+    labels = scores + rng.logistic(size=20_000) > 0
+    model = RateConstrainedClassifier(r.DemographicParity(max_gap=0.05), random_state=0)
+    model.fit(features, labels, sensitive_features=groups)
+    # The best rule that knows the groups cuts each at its median.
+    best = scores > np.array([np.median(scores[groups == group]) for group in range(n_groups)])[groups]
+    assert model.score(features, labels) > np.mean(best == labels) - 0.012
+    assert model.history_[-1, "max_violation"] < 0.03
 
 
 @pytest.mark.parametrize("randomized", [False, True])
