@@ -70,6 +70,11 @@ def _passes(values: Any, column: Any, condition: Any, missing: bool, strict: boo
     categories = as_categories(values, column)
     keys = [level_key(level) for level in categories.levels]
     wanted = {level_key(category): category for category in categories_of(condition)}
+    unknown = [category for key, category in wanted.items() if key not in keys]
+    if strict and unknown:
+        raise ValueError(
+            f"No rows have {column!r} equal to {unknown[0]!r}; its values include {categories.levels[:20]}."
+        )
     spellings = {spelling_key(key): category for key, category in wanted.items()}
     for key, level in zip(keys, categories.levels, strict=True):
         if key not in wanted and spelling_key(key) in spellings:
@@ -77,11 +82,6 @@ def _passes(values: Any, column: Any, condition: Any, missing: bool, strict: boo
                 f"Column {column!r} has {level!r} and `where` has {spellings[spelling_key(key)]!r}, which is "
                 "ambiguous: they differ only in case or spacing. Spell them alike, or list both."
             )
-    unknown = [category for key, category in wanted.items() if key not in keys]
-    if strict and unknown:
-        raise ValueError(
-            f"No rows have {column!r} equal to {unknown[0]!r}; its values include {categories.levels[:20]}."
-        )
     return categories.map([key in wanted for key in keys], missing)
 
 

@@ -13,7 +13,6 @@ from sklearn.utils import check_scalar
 from .._core.groups import as_specs
 from .._core.storage import public
 from ..rates import Parity, accuracy_rate, false_positive_rate, positive_prediction_rate, precision, recall
-from ..rates._cells import Cells
 from ..rates._reporting import build_report, rows_of
 from .audit_page import render, render_body
 from .judging import Judged, constraints_of, judge_estimator, unwrap
@@ -194,25 +193,16 @@ def _one_grouping(judged: Judged, by: Any, level: float) -> tuple[list[dict[str,
     # Each rate has two checks, a gap and then a ratio, with the same figures for its groups.
     size = len(cells.plan.checks[0].groups)
     details = {name: report.details[2 * at * size : (2 * at + 1) * size] for at, name in enumerate(names)}
-    selected = _selected_rows(cells, judged)
-    for at, suffix in enumerate(suffixes):
-        for row, count in zip(details[f"precision{suffix}"], selected[at], strict=True):
-            row["rows"] = count
+    # A precision rests on the rows predicted positive, which are counted without their weights.
+    counted = cells.reweighted((cells.weights > 0).astype(float)).measure(judged.output.decisions)
+    for rows, check in zip(details.values(), cells.plan.checks[::2], strict=True):
+        for row, form in zip(rows, check.forms, strict=True):
+            row["rows"] = rows_of(form, cells, counted)
     gaps = [
         {"rate": name, **_figures("gap", gap), **_figures("ratio", ratio)}
         for name, gap, ratio in zip(names, report.rows[::2], report.rows[1::2], strict=True)
     ]
     return [{"rate": name, **row} for name, rows in details.items() for row in rows], gaps
-
-
-def _selected_rows(cells: Cells, judged: Judged) -> list[list[int]]:
-    """Precision rests on the rows predicted positive. Count them, by class and group."""
-    counted = cells.reweighted((cells.weights > 0).astype(float)).measure(judged.output.decisions)
-    return [
-        [round(float(form.value(counted)) * rows_of(form, cells)) for form in check.forms]
-        for check in cells.plan.checks[::2]
-        if check.owner == 0
-    ]
 
 
 def _figures(name: str, row: dict[str, Any]) -> dict[str, float]:

@@ -108,7 +108,6 @@ def test_selections(where, chosen, undecided):
         ({"job": ("cook", "clerk")}, "Give categories as a list"),
         ({"job": (0, 1)}, "'job' must hold numbers"),
         ({"job": "coock"}, "No rows have 'job' equal to 'coock'"),
-        ({"job": "Cook"}, "ambiguous"),
         (lambda X: X["age"], "one boolean per row"),
         (X["age"] > 50, "name columns, not rows"),
     ],
@@ -116,3 +115,10 @@ def test_selections(where, chosen, undecided):
 def test_senseless_selections_are_refused(where, message):
     with pytest.raises((ValueError, TypeError), match=message):
         select(Table(X), where, strict=True)
+
+
+def test_a_selection_does_not_skip_rows_in_another_spelling():
+    table = Table(pd.DataFrame({"job": ["head cook", "Head  Cook", "clerk"]}))
+    with pytest.raises(ValueError, match="ambiguous"):
+        select(table, {"job": "head cook"})
+    assert select(table, {"job": ["head cook", "Head  Cook"]}).tolist() == [True, True, False]

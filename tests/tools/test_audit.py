@@ -144,3 +144,9 @@ def test_the_audit_names_its_groups_and_a_length_that_is_wrong(fair, test):
     assert audit(fair, X, y, sensitive_columns=["sex", "race"]).facts["Groups"] == "sex × race"
     with pytest.raises(ValueError, match="X has 3000 rows and y has 5"):
         audit(fair, X, y[:5])
+
+
+def test_weights_do_not_change_the_counts_of_rows(fair, test):
+    X, y = test
+    weighted = audit(fair, X, y, sample_weight=np.where(y == "yes", 5, 1))
+    assert weighted.rates["rows"].equals(audit(fair, X, y).rates["rows"])
