@@ -1,0 +1,113 @@
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from ocbnn.quick import unmixed
+from promises.models import KINDS, PREDICTIVE, make, output, rows_for
+from sklearn.base import clone
+
+from skfairopt._core import estimator
+
+pytestmark = unmixed
+HERE = Path(__file__).parent
+
+LOADER = """
+import pickle, sys, joblib
+from pathlib import Path
+import skfairopt
+assert "matplotlib" not in sys.modules
+from promises.models import output
+folder = Path(sys.argv[1])
+found = {}
+for kind, X in joblib.load(folder / "rows").items():
+    models = pickle.loads((folder / f"{kind}.pickle").read_bytes()), joblib.load(folder / kind, mmap_mode="r")
+    found[kind] = [output(model, X) for model in models]
+joblib.dump(found, folder / "found")
+"""
+
+
+def test_a_new_process_predicts_identically(fitted, tmp_path):
+    rows = {kind: rows_for(kind, 30, seed=1)[0] for kind in KINDS}
+    joblib.dump(rows, tmp_path / "rows")
+    for kind in KINDS:
+        (tmp_path / f"{kind}.pickle").write_bytes(pickle.dumps(fitted(kind)))
+        joblib.dump(fitted(kind), tmp_path / kind)
+    paths = {"PYTHONPATH": os.pathsep.join(map(str, HERE.parents[:2]))}
+    subprocess.run([sys.executable, "-c", LOADER, tmp_path], check=True, env=os.environ | paths)
+    found = joblib.load(tmp_path / "found")
+    for kind, X in rows.items():
+        np.testing.assert_array_equal(found[kind], [output(fitted(kind), X)] * 2, err_msg=kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_models_of_format_1_still_predict_the_same(kind):
+    model = pickle.loads((HERE / "format_1" / f"{kind}.pickle").read_bytes())
+    record = json.loads((HERE / "format_1" / f"{kind}.json").read_text())
+    np.testing.assert_allclose(output(model, pd.DataFrame(**record["rows"])), record["expected"], atol=1e-4)
+    assert repr(clone(model)) == repr(model)
+
+
+def test_a_parameter_added_since_saving_takes_its_default():
+    old = make("rates")
+    del old.verbose, old.constraints[0].min_ratio
+    assert repr(pickle.loads(pickle.dumps(old)).get_params()) == repr(make("rates").get_params())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_newer_format_is_refused(kind, fitted, monkeypatch):
+    monkeypatch.setattr(estimator, "FORMAT", 99)
+    with pytest.raises(ValueError, match=r"format 99 by a newer skfairopt.*Upgrade"):
+        pickle.loads(pickle.dumps(fitted(kind)))
+
+
+class Recorder(pickle.Unpickler):
+    def __init__(self, saved):
+        super().__init__(io.BytesIO(saved))
+        self.paths = set()
+        self.load()
+
+    def find_class(self, module, name):
+        self.paths.add(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_arrays_and_public_classes_are_named(kind, fitted):
+    paths = {path for path in Recorder(pickle.dumps(fitted(kind))).paths if not path.startswith("numpy.")}
+    assert paths and all(path.startswith("skfairopt.") and "._" not in path for path in paths), paths
+
+
+def found_in(saved, values):
+    """How many of the values are in the bytes, in single or double precision."""
+    return sum(np.float32(v).tobytes() in saved or np.float64(v).tobytes() in saved for v in values)
+
+
+@pytest.mark.parametrize("kind", PREDICTIVE)
+def test_no_row_or_rare_category_is_saved(kind, fitted):
+    X, y = rows_for(kind, 1000)
+    X["name"] = [f"Person {row}" for row in range(len(X))]
+    X.loc[:8, "job"] = "lighthouse keeper"
+    X.loc[:3, "sex"] = "undisclosed"
+    saved = pickle.dumps(make(kind).fit(X, y))
+    assert b"smith" in saved and not any(rare in saved for rare in (b"Person", b"lighthouse", b"undisclosed"))
+    income = X["income"].to_numpy()
+    assert found_in(pickle.dumps(X), income) == len(X)
+    assert found_in(saved, income) == 0
+    assert found_in(saved, (income - income.mean()) / income.std()) == 0
+    assert kind != "regressor" or found_in(saved, y) == 0
+    # Nothing that grows with the rows: 800 more of them would take 3,200 bytes a column.
+    assert len(saved) < len(pickle.dumps(fitted(kind))) + 3200
+
+
+def test_no_signal_is_saved(fitted):
+    signals = rows_for("solver")[0]
+    fitted("solver").solve(signals)
+    assert found_in(pickle.dumps(fitted("solver")), signals.ravel()) == 0
