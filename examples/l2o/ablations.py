@@ -9,6 +9,7 @@ import warnings
 from functools import cache, partial
 
 import matplotlib.pyplot as plt
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from skfairopt import L2OSolver
@@ -36,11 +37,12 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
     problems = make(1024 if paper else 4 if quick else 64, random_state=0)
     sizes = {"n_steps": 4, "n_batches": 1, "max_epochs": 1} if quick else {"n_steps": 100, "n_batches": 6}
     sizes |= {"batch_size": 16, "loss": "weighted_sum"}
+    rule = GoMathL2O(state_scale=1.0 if paper else 0.0)
 
     @cache
     def solved(*changes):
         training = (MetaTraining.paper() if paper else MetaTraining(**sizes)).set_params(problems=make)
-        solver = L2OSolver(problems.matrix, rule=GoMathL2O(), training=training, random_state=0)
+        solver = L2OSolver(problems.matrix, rule=clone(rule), training=training, random_state=0)
         solver.set_params(safeguard=False, max_iter=1000 if paper else 8 if quick else 200, **dict(changes))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return solver.fit(problems.signals).solve(problems.signals, history=True)

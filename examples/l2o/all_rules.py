@@ -12,15 +12,19 @@ import matplotlib.pyplot as plt
 from sklearn.exceptions import ConvergenceWarning
 
 from skfairopt import L2OSolver
-from skfairopt.l2o import AdaLISTA, MetaTraining, make_lasso
+from skfairopt.l2o import AdaLISTA, CoordinateLSTM, GoMathL2O, MathL2O, MetaTraining, RNNprop, make_lasso
 from skfairopt.plots import ConvergenceDisplay
 
 DESIGNED = ["ista", "fista", "fista_restart", "bb", "admm", "subgradient", "adam", "adam_hd", "shampoo"]
-LEARNED = ["go_math", "math", "lstm", "rnnprop", "light", "learned_admm"]
+
+
+def learned_rules(quick, paper):
+    recurrent = [rule(state_scale=1.0 if paper else 0.0) for rule in (GoMathL2O, MathL2O, CoordinateLSTM)]
+    return [*recurrent, RNNprop(), "light", "learned_admm", AdaLISTA(1 if quick else 10)]
 
 
 def training_for(rule, quick, paper):
-    if paper and rule in LEARNED[:4]:
+    if paper and isinstance(rule, GoMathL2O | MathL2O | CoordinateLSTM | RNNprop):
         return MetaTraining.paper(problems=partial(make_lasso, shape=(250, 500)))
     if paper and isinstance(rule, AdaLISTA):
         return MetaTraining(batch_size=128, n_batches=500, lr=2e-3)
@@ -34,7 +38,7 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
     optimum = L2OSolver(problems.matrix, rule="admm", finish=True, tol=1e-12).fit(B).solve(B).objective
 
     figure, axes = plt.subplots(1, 2, figsize=(12, 4.5), sharey=True, layout="constrained")
-    groups = {"Hand-designed": DESIGNED, "Learned": [*LEARNED, AdaLISTA(1 if quick else 10)]}
+    groups = {"Hand-designed": DESIGNED, "Learned": learned_rules(quick, paper)}
     max_iter = 1000 if paper else 8 if quick else 200
     for ax, (title, rules) in zip(axes, groups.items(), strict=True):
         for rule in rules:

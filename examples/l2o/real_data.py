@@ -13,7 +13,7 @@ from sklearn.preprocessing import scale
 
 from skfairopt import L2OSolver
 from skfairopt.datasets import load_ionosphere, load_spambase
-from skfairopt.l2o import MetaTraining, make_lasso, make_logistic, make_patches
+from skfairopt.l2o import GoMathL2O, MathL2O, MetaTraining, make_lasso, make_logistic, make_patches
 from skfairopt.plots import ConvergenceDisplay
 
 
@@ -50,11 +50,12 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
     problems = real_problems(quick, data, paper)
     size = (4.5 * len(problems), 4)
     figure, axes = plt.subplots(1, len(problems), figsize=size, squeeze=False, layout="constrained")
-    for rule in ("fista", "math", "go_math", "light"):
+    states = 1.0 if paper else 0.0
+    for rule in ("fista", MathL2O(state_scale=states), GoMathL2O(state_scale=states), "light"):
         solvers = {kind: trained(rule, kind, quick, paper) for kind in {p[0] for p in problems.values()}}
         for ax, (title, (kind, alpha, A, B)) in zip(axes[0], problems.items(), strict=True):
             solution = solvers[kind].set_params(alpha=alpha).solve(B, matrix=A, history=True)
-            name = f"{type(solvers[kind].rule_).__name__} ({solution.fell_back.mean():.0%})"
+            name = f"{type(solvers[kind].rule_).__name__} ({solution.fell_back.mean():.0%} rescued)"
             ConvergenceDisplay.from_solution(solution, name=name, tol=1e-6, ax=ax)
             ax.set(title=title, ylim=(1e-7, 2), xscale="symlog")
             ax.set_xlim(left=0, auto=None)

@@ -2,7 +2,8 @@
 
 Rules trained near the origin start far from it (top), or minimise F(x + t) (bottom). Go-Math-L2O never
 reads x, so the two shifts are the same to it; Math-L2O does. The safeguard is off, to show the rules
-themselves. `--paper` takes the paper's sizes, training and shifts.
+themselves: after seconds of training, both can be slower than FISTA from far away. `--paper` takes the
+paper's sizes, training and shifts.
 """
 
 import sys
@@ -14,7 +15,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from skfairopt import L2OSolver
-from skfairopt.l2o import MetaTraining, make_lasso
+from skfairopt.l2o import GoMathL2O, MathL2O, MetaTraining, make_lasso
 from skfairopt.plots import ConvergenceDisplay
 
 
@@ -33,7 +34,8 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
     figure, axes = plt.subplots(
         2, len(shifts), figsize=size, sharey=True, squeeze=False, layout="constrained"
     )
-    for rule in ("fista", "math", "go_math"):
+    states = 1.0 if paper else 0.0
+    for rule in ("fista", MathL2O(state_scale=states), GoMathL2O(state_scale=states)):
         options = {"safeguard": False, "max_iter": 8 if quick else 1000, "training": training}
         solver = L2OSolver(A, rule=rule, random_state=0, **options).fit(B)
         draw = partial(ConvergenceDisplay.from_estimator, solver, B, optimum=optimum)

@@ -12,7 +12,7 @@ import matplotlib.pyplot as plt
 from sklearn.exceptions import ConvergenceWarning
 
 from skfairopt import L2OSolver
-from skfairopt.l2o import MetaTraining, make_lasso
+from skfairopt.l2o import GoMathL2O, MetaTraining, make_lasso
 from skfairopt.plots import ConvergenceDisplay
 
 
@@ -26,10 +26,11 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
     )
     training = (MetaTraining.paper() if paper else training).set_params(problems=toy)
     untrained = MetaTraining(n_steps=1, n_batches=1, max_epochs=1, lr=1e-12)
+    rule = GoMathL2O(state_scale=1.0 if paper else 0.0)
     solvers = {
         "FISTA": L2OSolver(rule="fista"),
-        "Go-Math-L2O, untrained": L2OSolver(rule="go_math", training=untrained, random_state=0),
-        "Go-Math-L2O": L2OSolver(rule="go_math", training=training, random_state=0),
+        "Go-Math-L2O, untrained": L2OSolver(rule=rule, training=untrained, random_state=0),
+        "Go-Math-L2O": L2OSolver(rule=rule, training=training, random_state=0),
     }
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")

@@ -7,27 +7,28 @@ from ._objectives import Problems, dot
 from ._update import State, Update
 
 
-class IstaUpdate(Update):
-    convergent = True
+class _FixedStep(Update):
+    """The user's step, or else the safe one."""
 
     def __init__(self, step: float | None) -> None:
         super().__init__()
         self.size = step
-        self.convergent = step is None
 
     def _size(self, problems: Problems) -> Tensor:
         return problems.safe_step if self.size is None else problems.signals.new_full((1, 1), self.size)
+
+
+class IstaUpdate(_FixedStep):
+    def __init__(self, step: float | None) -> None:
+        super().__init__(step)
+        self.convergent = step is None
 
     def step(self, problems: Problems, state: State, k: int) -> State:
         size = self._size(problems)
         return {"x": problems.prox(state["x"] - size * problems.gradient(state["x"]), size)}
 
 
-class SubgradientUpdate(IstaUpdate):
-    def __init__(self, step: float | None) -> None:
-        super().__init__(step)
-        self.convergent = False
-
+class SubgradientUpdate(_FixedStep):
     def step(self, problems: Problems, state: State, k: int) -> State:
         return {"x": state["x"] - self._size(problems) * problems.subgradient(state["x"])}
 
@@ -123,12 +124,8 @@ class AdamUpdate(Update):
         return {"x": state["x"] - lr * d, "d": d, "lr": lr, **moments}
 
 
-class ShampooUpdate(IstaUpdate):
+class ShampooUpdate(_FixedStep):
     coordinate_work = 1e5
-
-    def __init__(self, step: float | None) -> None:
-        super().__init__(step)
-        self.convergent = False
 
     def footprint(self, n: int) -> int:
         return n

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ._classical import ScaledFistaUpdate
 from ._finish import finish
-from ._objectives import Lasso, Problems
-from ._splitting import AdmmUpdate
+from ._objectives import Lasso, Logistic, Problems
+from ._splitting import ConvergentAdmmUpdate
 from ._update import State, Update
 
 _CHECK_EVERY = 4
@@ -20,6 +20,8 @@ _FINISH_BUDGET = 10
 # Between two reviews the iteration count doubles, and the gap must shrink by this factor.
 _FIRST_REVIEW, _REQUIRED_PROGRESS = 64, 4
 _FALLBACK_FINISH = 32
+# Convergent methods. They hold no state, so every solve can use the same two.
+_ADMM, _FISTA = ConvergentAdmmUpdate(), ScaledFistaUpdate()
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,8 @@ def solve(update: Update, problems: Problems, x0: Tensor | None, settings: Setti
 
 
 def _fallbacks(problems: Problems) -> list[Update]:
-    """Convergent methods. ADMM comes first where it applies, since bad conditioning slows it less."""
-    if not isinstance(problems, Lasso):
-        return [ScaledFistaUpdate()]
-    admm = AdmmUpdate()
-    admm.convergent = True
-    return [admm, ScaledFistaUpdate()]
+    """ADMM comes first where it applies, since bad conditioning slows it less."""
+    return [_ADMM, _FISTA] if isinstance(problems, Lasso) else [_FISTA]
 
 
 def step_work(update: Update, problems: Problems) -> float:
@@ -104,7 +102,9 @@ class _Run:
         self.update, *self.fallbacks = updates
         self.problems, self.rows, self.ledger = problems, rows, ledger
         self.settings, self.offset, self.k = settings, offset, 0
-        self.finishing = settings.first_finish is not None and isinstance(problems, Lasso)
+        # Newton's rounds cost more than an easy logistic problem does, so only a fallback takes them.
+        finishable = isinstance(problems, Lasso) or (isinstance(problems, Logistic) and offset > 0)
+        self.finishing = finishable and settings.first_finish is not None
         self.stepped = problems
         # A fallback stays in float64, so that it also rescues a problem that float32 cannot hold.
         if self.finishing and isinstance(problems, Lasso) and not offset:
@@ -153,10 +153,12 @@ class _Run:
     def _check(self) -> tuple[Tensor, Tensor]:
         x, problems = self._point(), self.problems
         work: Tensor | float
-        if self.finishing and isinstance(problems, Lasso):
+        if self.finishing and isinstance(problems, Lasso | Logistic):
             budget = _FINISH_BUDGET * (self.offset + self.k) * step_work(self.update, self.stepped)
             diverged = ~x.sum(1).isfinite()
-            x, objective, error, work = finish(problems, x, self.settings.tol, budget)
+            x, objective, error, work = finish(
+                problems, x, self.settings.tol, budget, thorough=self.offset > 0
+            )
             objective.masked_fill_(diverged & (error > self.settings.tol), torch.nan)
         else:
             objective, error, _ = problems.evaluate(x)
@@ -182,6 +184,8 @@ class _Run:
             self.ledger.fell_back[rows] = True
             settings = replace(self.settings, first_finish=_FALLBACK_FINISH)
             problems, offset = self.problems.take(lost), self.offset + self.k
+            # After a start that was far away, zero may be a better point than any that the rule has met.
+            self.ledger.offer(rows, problems.zeros(), *problems.evaluate_zero()[:2])
             _Run(self.fallbacks, problems, rows, self.ledger, settings, offset).complete()
 
     def _keep(self, kept: Tensor) -> None:

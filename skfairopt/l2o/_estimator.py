@@ -20,9 +20,9 @@ from .._core.storage import public
 from .._core.table import Table
 from ._engine import Settings
 from ._fitting import RULES, Fitting, build_update
-from ._inputs import LARGEST, Inputs, MatrixCache, read_matrix
-from ._learned_rules import count
-from ._rules import BarzilaiBorwein, Rule, positive
+from ._inputs import LARGEST, Inputs, MatrixCache, check_row_labels, read_matrix
+from ._options import count, positive
+from ._rules import BarzilaiBorwein, Rule
 from ._solution import Solution, solve_in_chunks
 from ._training import MetaTraining
 
@@ -57,7 +57,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Once the rule has found a LASSO's support, solve on it exactly. "auto" does so under
         `rule="auto"`, and leaves a rule that you name to converge by itself.
     safeguard : bool, default=True
-        Hand a problem to a convergent method if the rule diverges or stalls on it.
+        Hand a problem to a convergent method, with an exact finish, if the rule diverges or stalls on it.
     training : MetaTraining, optional
     module : torch.nn.Module class or instance, optional
         Replaces the network of "light" (which "auto" then means) or "learned_admm". A constructor that
@@ -148,6 +148,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.columns_ = Preprocessing(table.names, table.named, table.names, None, table.data.shape[1:])
         self.columns_.describe_on(self)
         self.needs_matrix_, self.matrix_cache_ = matrix is not None, MatrixCache()
+        check_row_labels(self.matrix if matrix is None else matrix, table.names)
         inputs = self._inputs(table, table.names, matrix)
         if self.validation_fraction:
             positive(self.validation_fraction, "validation_fraction", below=1)

@@ -1,4 +1,7 @@
-"""The exact finish for the LASSO: guess the support, solve on it in float64, and repair the guess."""
+"""The exact finish: guess the support, solve on it in float64, and repair the guess.
+
+A LASSO is solved on its support at once. A logistic problem takes one damped Newton step in each round.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,14 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._matrix import Matrix
-from ._objectives import Lasso, soft_threshold
+from ._objectives import Lasso, Logistic, soft_threshold
 
 # Keeps dependent columns solvable. It pulls towards the last point, so it vanishes at a fixed point.
 _RIDGE = 1e-11
 # A column enters if it breaks optimality by this share of the worst violation.
 _ENTRY_SHARE = 0.1
-_MAX_ROUNDS = 24
+_MAX_ROUNDS, _MAX_THOROUGH_ROUNDS, _MAX_HALVINGS = 24, 200, 40
 
 
 class Finished(NamedTuple):
@@ -23,17 +25,29 @@ class Finished(NamedTuple):
     work: Tensor
 
 
-def finish(problems: Lasso, x: Tensor, tol: float, budget: float) -> Finished:
+class _Quadratic(NamedTuple):
+    """A smooth part ½‖Ax‖² − correlation·x, with the squares weighted if there are `weights`."""
+
+    correlation: Tensor
+    weights: Tensor | None = None
+
+
+def finish(problems: Lasso | Logistic, x: Tensor, tol: float, budget: float, thorough: bool) -> Finished:
     """Active-set rounds from the signs of x, each lowering the objective.
 
-    A problem leaves them once its gap is at most `tol` or its work is past the `budget`.
+    A problem leaves them once its gap is at most `tol` or its work is past the `budget`. A solution needs
+    at most m columns, so a far larger support is left for more iterations to thin. They never will if
+    columns nearly repeat, so a `thorough` finish takes any support that the budget can factorise.
     """
+    max_size = max(problems.matrix.m + 16, int((budget / 4) ** (1 / 3)) if thorough else 0)
     x, work = x.nan_to_num(0.0, 0.0, 0.0), x.new_zeros(len(x))
     result = Finished(x, *x.new_empty(3, len(x)))
     rows, signs = torch.arange(len(x), device=x.device), x.sign()
-    for _ in range(_MAX_ROUNDS):
-        # A solution needs at most m columns, so a far larger support is no guess worth repairing.
-        crowded = _descend(problems, x, signs, work, budget, max_size=problems.matrix.m + 16)
+    for _ in range(_MAX_THOROUGH_ROUNDS if thorough else _MAX_ROUNDS):
+        if isinstance(problems, Lasso):
+            crowded = _descend(problems, _Quadratic(problems.correlation), x, signs, work, budget, max_size)
+        else:
+            crowded = _newton_step(problems, x, signs, work, budget, max_size)
         objective, error, gradient = problems.evaluate(x)
         work += 2 * problems.matrix.product_work + 500 * problems.matrix.n
         result.objective[rows], result.error[rows], result.work[rows] = objective, error, work
@@ -55,21 +69,51 @@ def _widened(signs: Tensor, gradient: Tensor, alpha: float) -> Tensor:
     return soft_threshold(excess, _ENTRY_SHARE * excess.abs().amax(1, keepdim=True)).sign_().add_(signs)
 
 
-def _descend(problems: Lasso, x: Tensor, signs: Tensor, work: Tensor, budget: float, max_size: int) -> Tensor:
+def _newton_step(
+    problems: Logistic, x: Tensor, signs: Tensor, work: Tensor, budget: float, max_size: int
+) -> Tensor:
+    """`_descend` on the quadratic model at x, with the move halved until the true objective falls."""
+    matrix, old = problems.matrix, x.clone()
+    z = matrix.forward(old)
+    weights = problems.bend(z)
+    model = _Quadratic(matrix.adjoint(weights * z - problems.slope(z)), weights)
+    crowded = _descend(problems, model, x, signs, work, budget, max_size)
+    # The last steps still shrink the gap when they change the objective by less than its rounding.
+    ceiling = (1 + 1e-13) * problems.objective(old)
+    work += 4 * matrix.product_work
+    for _ in range(_MAX_HALVINGS):
+        worse = problems.objective(x) > ceiling
+        if not worse.any():
+            break
+        x[worse] = x[worse].lerp(old[worse], 0.5)
+        work += worse * matrix.product_work
+    return crowded
+
+
+def _descend(
+    problems: Lasso | Logistic,
+    model: _Quadratic,
+    x: Tensor,
+    signs: Tensor,
+    work: Tensor,
+    budget: float,
+    max_size: int,
+) -> Tensor:
     """Minimise over the points with these signs, updating `x` and `work`. Returns the rows left out."""
+    matrix = problems.matrix
     sizes, supports = _supports(signs, max_size)
     crowded = sizes > max_size
     sizes.masked_fill_(crowded, 0)
-    for rows, width in _similar_sizes(problems.matrix, sizes):
+    for rows, width in _similar_sizes(sizes, 0 if matrix.keeps_gram(model.weights) else matrix.m // 8):
         columns, size = supports[rows, :width], sizes[rows]
         used = (torch.arange(width, device=x.device) < size[:, None]).to(x.dtype)
         cells = rows[:, None] * x.shape[1] + columns
         old, sign = x.take(cells) * used, signs.take(cells) * used
-        target = problems.correlation.take(cells).sub_(sign, alpha=problems.alpha)
-        gram = problems.matrix.gram_blocks(columns, rows)
+        target = model.correlation.take(cells).sub_(sign, alpha=problems.alpha)
+        gram = matrix.gram_blocks(columns, rows, model.weights)
         solve_work = size.double() ** 2 * (200 + size) + 20_000
         new, solves = _keep_signs(gram, target, old, sign, (budget - work[rows]) / solve_work)
-        work.index_add_(0, rows, solves * solve_work + problems.matrix.gram_work(size))
+        work.index_add_(0, rows, solves * solve_work + matrix.gram_work(size, model.weights))
         # Padding repeats column 0, so values are added, not assigned.
         x.put_(cells, -old, accumulate=True).put_(cells, new, accumulate=True)
     return crowded
@@ -112,13 +156,12 @@ def _supports(signs: Tensor, max_size: int) -> tuple[Tensor, Tensor]:
     return sizes, slots.new_zeros(len(slots), width + 2).scatter_(1, slots, columns)[:, 1:-1]
 
 
-def _similar_sizes(matrix: Matrix, sizes: Tensor) -> Iterator[tuple[Tensor, int]]:
+def _similar_sizes(sizes: Tensor, least_height: int) -> Iterator[tuple[Tensor, int]]:
     """Groups of rows that pad to a common width with little waste, and in bounded memory."""
     ordered, order = sizes.sort(descending=True, stable=True)
     cells, start = 2**26 if sizes.is_cuda else 2**18, 0
     while start < len(order) and (width := int(ordered[start])):
-        height = width if matrix.keeps_gram else max(width, matrix.m // 8)
-        count = max(1, cells // (width * height))
+        count = max(1, cells // (width * max(width, least_height)))
         yield order[start : start + count].sort().values, width
         start += count
 

@@ -57,7 +57,8 @@ def build_update(rule: Rule, problem: str, m: int, module: Any, seed: int) -> Up
     if module is not None:
         if rule.network_shape is None:
             raise ValueError(f"`module` replaces the network of 'light' or 'learned_admm', not of {rule!r}.")
-        sample, n_outputs = torch.zeros(2, rule.network_shape[0]), rule.network_shape[1]
+        n_inputs, n_outputs = rule.network_shape
+        sample = torch.zeros(2, n_inputs, dtype=torch.float32)
         with seeded_globals(seed, CPU):
             update.network = network = build_module(module, sample, n_outputs)
         if network(sample).shape != (2, n_outputs):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from sklearn.utils import check_array
@@ -50,6 +51,16 @@ def read_matrix(matrix: Any) -> np.ndarray:
     if values.ndim not in (2, 3) or not values.size:
         raise ValueError(f"matrix must have shape (m, n), or (problems, m, n); got {values.shape}.")
     return values
+
+
+def check_row_labels(matrix: Any, names: list[Any]) -> None:
+    """Rows meet a signal's entries by position, so names that say otherwise are a mistake."""
+    labels = matrix.index.tolist() if isinstance(matrix, pd.DataFrame) else names
+    if labels != names and set(labels) == set(names) and all(isinstance(name, str) for name in names):
+        raise ValueError(
+            "The matrix's rows have the names of the signals' columns, but in another order. "
+            "Pass matrix.loc[X.columns]."
+        )
 
 
 def _checked(values: Tensor) -> Matrix:

@@ -1,8 +1,7 @@
 """The options of the learned rules."""
 
-from collections.abc import Collection
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from numbers import Real
+from typing import ClassVar
 
 from sklearn.utils import check_scalar
 
@@ -11,22 +10,13 @@ from .._core.storage import public
 from . import _recurrent
 from ._light import LIGHT_NETWORK, LightUpdate
 from ._lista import AdaListaUpdate
+from ._options import count, one_of
 from ._recurrent import HeadSpec, Shape
 from ._rules import ADMM, Context, Rule
 from ._splitting import ADMM_NETWORK
 from ._update import Update, controller
 
 _PUBLIC = "skfairopt.l2o"
-
-
-def one_of(value: Any, name: str, allowed: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be one of {list(allowed)}; got {value!r}.")
-    return value
-
-
-def count(value: Any, name: str) -> int:
-    return int(check_scalar(value, name, Integral, min_val=1))
 
 
 @public(_PUBLIC)

@@ -89,18 +89,17 @@ class Matrix:
         squares = rows.square().sum(-1).reshape(-1, rows.shape[-2])
         return Rotation(Matrix(basis.to(rows.dtype)), Matrix(rows), squares)
 
-    @property
-    def keeps_gram(self) -> bool:
-        return self.shared and self.n <= _GRAM_COLUMNS
+    def keeps_gram(self, weights: Tensor | None) -> bool:
+        return weights is None and self.shared and self.n <= _GRAM_COLUMNS
 
-    def gram_work(self, sizes: Tensor) -> Tensor:
+    def gram_work(self, sizes: Tensor, weights: Tensor | None) -> Tensor:
         """The cost of `gram_blocks`, for blocks of these sizes."""
-        return 100 * sizes**2 if self.keeps_gram else sizes * self.m * (3 * sizes + 100)
+        return 100 * sizes**2 if self.keeps_gram(weights) else sizes * self.m * (3 * sizes + 100)
 
-    def gram_blocks(self, columns: Tensor, rows: Tensor) -> Tensor:
-        """AᵀA restricted to `columns[i]`, for each problem `rows[i]`."""
+    def gram_blocks(self, columns: Tensor, rows: Tensor, weights: Tensor | None) -> Tensor:
+        """AᵀA, or Aᵀ·diag(weights)·A, restricted to `columns[i]` for each problem `rows[i]`."""
         count, width = columns.shape
-        if self.keeps_gram:
+        if self.keeps_gram(weights):
             narrow = columns.int()
             flat = (narrow * self.n)[:, :, None] + narrow[:, None, :]
             return self._gram.index_select(0, flat.view(-1)).view(count, width, width)
@@ -110,7 +109,7 @@ class Matrix:
             starts = (rows[:, None] * self.m + torch.arange(self.m, device=rows.device)) * self.n
             flat = starts[:, :, None] + columns[:, None]
             chosen = self.values.view(-1).index_select(0, flat.view(-1)).view(count, self.m, width)
-        return chosen.mT @ chosen
+        return chosen.mT @ (chosen if weights is None else chosen * weights[rows, :, None])
 
     @cached_property
     def _gram(self) -> Tensor:

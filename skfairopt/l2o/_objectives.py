@@ -43,7 +43,6 @@ class Problems:
         Points are held as x + shift. A rule that feeds x itself to a network subtracts it.
     """
 
-    certifies = True
     # The penalty is a sum over coordinates, so each may take a step of its own.
     separable = True
     # Bounds the second derivative of the smooth part with respect to Ax.
@@ -188,6 +187,10 @@ class Logistic(Problems):
     def slope(self, z: Tensor) -> Tensor:
         return (z.sigmoid() - self.signals) / self.matrix.m
 
+    def bend(self, z: Tensor) -> Tensor:
+        """The second derivative of the smooth part with respect to z, kept off zero."""
+        return (z.sigmoid() * (-z).sigmoid()).clamp(min=1e-12) / self.matrix.m
+
     def dual(self, slope: Tensor, gradient: Tensor) -> Tensor:
         p = torch.addcmul(self.signals, self.matrix.m * self._feasible_scale(gradient)[:, None], slope)
         tiny = torch.finfo(p.dtype).tiny
@@ -212,7 +215,16 @@ class Composite(Problems):
 
     def __init__(self, parts: Parts, matrix: Matrix, signals: Tensor, alpha: float, shift: float = 0.0):
         super().__init__(matrix, signals, alpha, shift)
-        self.parts, self.curvature, self.certifies = parts, parts.curvature, parts.dual is not None
+        self.parts, self.curvature = parts, parts.curvature
+
+    def take(self, rows: Tensor) -> Self:
+        taken = super().take(rows)
+        vars(taken).pop("_gradient_scale", None)
+        return taken
+
+    @cached_property
+    def _gradient_scale(self) -> Tensor:
+        return self.gradient(self.zeros()).norm(dim=1)
 
     def smooth(self, z: Tensor) -> Tensor:
         return self._one_per_row(self.parts.smooth(z, self.signals), "smooth")
@@ -242,13 +254,15 @@ class Composite(Problems):
         return low, high
 
     def _error(self, x: Tensor, objective: Tensor, slope: Tensor, gradient: Tensor) -> Tensor:
-        if self.certifies:
+        if self.parts.dual is not None:
             # A point outside the penalty's domain has an infinite objective, and so an infinite gap.
             return super()._error(x, objective, slope, gradient).nan_to_num(torch.inf, torch.inf)
-        descent = self.safe_step * gradient
-        moved = x - self.prox(x - descent, self.safe_step)
-        size = torch.maximum(x.norm(dim=1), descent.norm(dim=1))
-        return moved.norm(dim=1) / size.clamp(min=torch.finfo(size.dtype).tiny)
+        step, precision = self.safe_step, torch.finfo(x.dtype)
+        # A move that is lost in the rounding of x must not pass for none.
+        moved = (x - self.prox(x - step * gradient, step)).norm(dim=1) + precision.eps * x.norm(dim=1)
+        # Measured against x instead, any point that is far enough away would look settled.
+        size = step[:, 0] * torch.maximum(gradient.norm(dim=1), self._gradient_scale)
+        return moved / size.clamp(min=precision.tiny)
 
     def _one_per_row(self, values: Tensor, name: str) -> Tensor:
         if not isinstance(values, Tensor) or values.shape != (len(self),):

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._core.description import Description
 from .._core.storage import public
 from ._objectives import Composite, Lasso, Logistic, Parts, Problems
-from ._rules import positive
+from ._options import positive
 
 
 @public("skfairopt.l2o")

@@ -42,8 +42,8 @@ def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
     return torch.baddbmm(layer.bias[:, None], layer.weight.expand(len(inputs), -1, -1), inputs)
 
 
-def _stacked(*features: Tensor) -> Tensor:
-    return torch.stack(features, 1).clamp(-1e6, 1e6).float()
+def _stacked(*features: Tensor, norms: Tensor | float = 1.0) -> Tensor:
+    return (torch.stack(features, 1) / norms).clamp(-1e6, 1e6).float()
 
 
 class _Recurrent(Update):
@@ -60,7 +60,8 @@ class _Recurrent(Update):
     def _blank(self, x: Tensor) -> State:
         """Every problem starts from the same draw, so that answers repeat and ignore their neighbours."""
         width, depth, scale = self.shape
-        draws = torch.randn(2 * depth, width, x.shape[1], generator=torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(0)
+        draws = torch.randn(2 * depth, width, x.shape[1], generator=generator, dtype=torch.float32)
         names = [f"{part}{level}" for level in range(depth) for part in "hc"]
         return {
             name: (scale * draw).to(x.device).expand(len(x), -1, -1)
@@ -117,8 +118,8 @@ class GoMathUpdate(_Headed):
     def step(self, problems: Problems, state: State, k: int) -> State:
         x, v, eta = state["x"], state["v"], problems.safe_step
         gradient = problems.gradient(x)
-        inputs = torch.stack([gradient, *problems.penalty_slopes(x)], 1) / state["norms"]
-        heads, memory = self._heads(inputs.clamp(-1e6, 1e6).float(), state)
+        inputs = _stacked(gradient, *problems.penalty_slopes(x), norms=state["norms"])
+        heads, memory = self._heads(inputs, state)
         R, B, b1 = eta * heads.get("R", 1.0), heads.get("B", 1.0), heads.get("b1", 0.0)
         momentum = eta**self.q_power * heads.get("Q", 1.0) * v
         new_x = problems.prox(x - R * gradient - momentum - b1, R)

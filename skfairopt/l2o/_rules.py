@@ -10,6 +10,7 @@ from sklearn.utils import check_scalar
 from .._core.description import Description
 from .._core.storage import public
 from . import _classical
+from ._options import positive
 from ._splitting import RELAXATION, RHO, AdmmUpdate
 from ._update import Update
 
@@ -49,12 +50,6 @@ class Rule(Description):
     def build(self, context: Context) -> Update:
         """A new update. `context` has `problem` ("lasso", "logistic" or "custom"), `m` and `generator`."""
         raise NotImplementedError
-
-
-def positive(value: Any, name: str, below: float | None = None) -> float:
-    if check_scalar(value, name, Real, min_val=0, max_val=below, include_boundaries="neither") != value:
-        raise ValueError(f"{name} must be a positive number; got {value!r}.")
-    return float(value)
 
 
 def _step(value: float | None) -> float | None:

@@ -102,6 +102,8 @@ def solve_in_chunks(
         ledger = solve(update, problems, start, settings)
         if shift:
             ledger.x -= shift
+            # Subtracting a large shift rounds x, and the certificate must hold for what is returned.
+            ledger.objective, ledger.error, _ = problems.evaluate(ledger.x + shift)
         for name, values in results.items():
             torch.from_numpy(values[rows]).copy_(getattr(ledger, name))
         return None if ledger.trace is None else torch.stack(ledger.trace, 2).cpu().numpy()

@@ -78,3 +78,9 @@ class AdmmUpdate(Update):
         logs = torch.cat([state["ratio"], support / problems.matrix.m, typical, rho], 1).log()
         clock = logs.new_tensor([1 / (1 + k / 8), k == 0]).expand(len(logs), 2)
         return torch.cat([logs.clamp(-12, 12) / 3, clock], 1)
+
+
+class ConvergentAdmmUpdate(AdmmUpdate):
+    """The safeguard's ADMM. With a fixed penalty it converges, so its progress is not reviewed."""
+
+    convergent = True

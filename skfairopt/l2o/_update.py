@@ -39,11 +39,16 @@ class Update(nn.Module):
         return 1
 
 
+class _BlankLinear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """The stock version draws from the global generator."""
+
+
 def linear(n_inputs: int, n_outputs: int, generator: torch.Generator, gain: float = 1.0) -> nn.Linear:
-    """A Xavier-uniform layer with zero biases, which leaves the global generator alone."""
-    layer = nn.Linear(n_inputs, n_outputs, device="meta")
-    weight = nn.init.xavier_uniform_(torch.empty(n_outputs, n_inputs), gain, generator)
-    layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(n_outputs))
+    """A Xavier-uniform layer with zero biases, in float32 whatever PyTorch's default type is."""
+    layer = _BlankLinear(n_inputs, n_outputs, dtype=torch.float32)
+    nn.init.xavier_uniform_(layer.weight, gain, generator)
+    nn.init.zeros_(layer.bias)
     return layer
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoLars, LogisticRegression
 
@@ -171,6 +172,37 @@ def test_real_logistic_problems_in_raw_units(load, data_folder, judge):
     A, B = table.data.to_numpy(float), (table.target == table.target[0]).to_numpy(float)[None]
     solution = solve(table.data, B, 0.01, problem="logistic")
     assert judge.logistic_gap(A, B, solution.x, 0.01).max() <= 1e-6
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine])
+def test_nearly_separable_classes_in_raw_units(load, shared, judge):
+    A, y = load(return_X_y=True)
+    B, matrix = np.array([y == 0, y == 1], dtype=float), A if shared else np.stack([A, A])
+    solution = L2OSolver(alpha=1e-4, problem="logistic").fit(B, matrix=matrix).solve(B, matrix=matrix)
+    assert judge.logistic_gap(A, B, solution.x, 1e-4).max() <= 1e-6
+
+
+@pytest.mark.parametrize("problem", ["lasso", "logistic"])
+def test_columns_that_nearly_repeat(judge, problem):
+    rng = np.random.default_rng(0)
+    A = np.tile(rng.normal(size=(15, 30)), 4) + 1e-4 * rng.normal(size=(15, 120))
+    B = rng.random((3, 15))
+    solution = solve(A, B, 1e-3, problem=problem)
+    assert getattr(judge, f"{problem}_gap")(A, B, solution.x, 1e-3).max() <= 1e-6
+
+
+def test_a_start_far_beyond_the_scale_of_the_signals(toy, judge):
+    B = toy.signals[:4]
+    solution = solve(toy.matrix, B, x0=np.full(40, 1e12), **SETUPS[0])
+    assert judge.lasso_gap(toy.matrix, B, solution.x, 0.1).max() <= 1e-6
+
+
+def test_the_gap_is_that_of_the_point_returned_after_a_shift_rounds_it(toy, judge):
+    B, shift = toy.signals[:4], 1e13
+    with pytest.warns(ConvergenceWarning):
+        solution = L2OSolver(toy.matrix).fit(B).solve(B, shift=shift)
+    np.testing.assert_allclose(solution.gap, judge.lasso_gap(toy.matrix, B, solution.x + shift, 0.1))
 
 
 def test_a_matrix_for_each_problem_matches_solving_each_alone():

@@ -1,3 +1,7 @@
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -28,3 +32,23 @@ def test_it_draws_the_median_error_of_each_rule_on_the_given_axes(toy, judge):
 def test_diverged_problems_count_as_the_worst():
     display = ConvergenceDisplay(np.array([[0.0], [0.5], [np.nan]])).plot(Figure().subplots())
     assert display.line_.get_ydata().tolist() == [0.5]
+
+
+@pytest.mark.parametrize(
+    "name, curves",
+    [
+        ("toy", [2, 3]),
+        ("all_rules", [9, 7]),
+        ("shifts", [3, 3]),
+        ("real_data", [4]),
+        ("ablations", [3, 4, 6]),
+    ],
+)
+def test_each_example_draws_all_its_curves(name, curves):
+    plt.switch_backend("agg")
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "l2o" / f"{name}.py"))
+    figure = example["main"](quick=True)
+    plt.close(figure)
+    panels = [ax.get_legend_handles_labels()[0] for ax in figure.axes]
+    assert [len(lines) for lines in panels] == curves
+    assert all(np.isfinite(line.get_ydata()).all() for lines in panels for line in lines)

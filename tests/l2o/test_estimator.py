@@ -113,6 +113,13 @@ def test_frames_are_matched_by_name_and_inputs_left_alone(toy):
         solver.solve(frame.drop(columns="b3"))
 
 
+def test_a_matrix_whose_named_rows_are_in_another_order_is_refused(toy):
+    frame = pd.DataFrame(toy.signals[:4]).add_prefix("b")
+    solver = L2OSolver(pd.DataFrame(toy.matrix, index=frame.columns), rule="bb").fit(frame)
+    with pytest.raises(ValueError, match="in another order"):
+        solver.fit(frame.iloc[:, ::-1])
+
+
 def test_a_changed_matrix_is_noticed(toy, judge):
     A = toy.matrix.copy()
     solver = L2OSolver(A, rule="admm", finish=True).fit(toy.signals[:8])

@@ -27,3 +27,12 @@ def test_own_matrices_on_a_gpu(judge, problem, make):
     solver = l2o.L2OSolver(problem=problem, device="cuda").fit(data.signals, matrix=data.matrix)
     x = solver.solve(data.signals, np.ones(20), matrix=data.matrix, history=True).x
     assert getattr(judge, f"{problem}_gap")(data.matrix, data.signals, x, 0.1).max() <= 1e-6
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_newton_finish_on_a_gpu(judge, shared):
+    data = l2o.make_logistic(4, shape=(60, 12), shared=shared, random_state=0)
+    solver = l2o.L2OSolver(alpha=1e-4, problem="logistic", rule="subgradient", device="cuda")
+    solution = solver.fit(data.signals, matrix=data.matrix).solve(data.signals, matrix=data.matrix)
+    assert solution.fell_back.all()
+    assert judge.logistic_gap(data.matrix, data.signals, solution.x, 1e-4).max() <= 1e-6

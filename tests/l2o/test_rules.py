@@ -214,6 +214,16 @@ def test_a_constraint_as_the_penalty_from_an_infeasible_start(toy):
     np.testing.assert_allclose(x, [nnls(A, b)[0] for b in B], atol=1e-7)
 
 
+@pytest.mark.parametrize("start", [1e5, 1e18])
+def test_without_a_dual_a_distant_point_does_not_pass_for_a_solution(toy, judge, start):
+    lasso = elastic_net(dual=False).set_params(
+        penalty=lambda x: x.abs().sum(1), prox=lambda u, t: u.sign() * (u.abs() - t).relu()
+    )
+    B = toy.signals[:4]
+    solution = L2OSolver(toy.matrix, problem=lasso, rule="bb").fit(B).solve(B, np.full(40, start))
+    assert solution.converged.all() and judge.lasso_gap(toy.matrix, B, solution.x, 0.1).max() < 1e-3
+
+
 def test_a_part_that_mixes_the_rows_is_refused(toy):
     problem = elastic_net().set_params(smooth=lambda z, b: (z - b).square().sum())
     with pytest.raises(ValueError, match="`smooth` must return a tensor with one value for each"):

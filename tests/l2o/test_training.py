@@ -68,6 +68,21 @@ def test_a_seed_fixes_the_fit_and_global_state_is_untouched(toy, brief, problems
     assert np.array_equal(before[1], np.random.get_state()[1])
 
 
+@pytest.mark.parametrize("rule", ["light", "learned_admm", "rnnprop"])
+def test_float64_as_the_default_type_changes_nothing(toy, brief, rule):
+    def fitted():
+        return L2OSolver(toy.matrix, rule=rule, training=brief, random_state=0).fit(toy.signals[:8])
+
+    expected = fitted()
+    torch.set_default_dtype(torch.float64)
+    try:
+        solver = fitted()
+        assert solver.solve(toy.signals[:2]).converged.all()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(solver.weights_, expected.weights_)
+
+
 def test_auto_keeps_the_least_counted_work(toy, brief):
     solver = L2OSolver(toy.matrix, training=brief, random_state=0).fit(toy.signals)
     assert len(solver.trials_) == 4 and repr(solver.rule_) == min(solver.trials_, key=solver.trials_.get)
