@@ -7,20 +7,24 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 PARITY, ODDS = "DemographicParity", "EqualizedOdds"
 SNAKE = {PARITY: "demographic_parity", ODDS: "equalized_odds"}
 
 
-def encoded(train, test):
-    """Standardised one-hot float32 input, on which the peers do best. Its time is not charged to them."""
+def encoder():
+    """To standardised one-hot float32 input, on which the peers do best."""
     columns = make_column_transformer(
         (SimpleImputer(), make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
-    encoder = make_pipeline(columns, StandardScaler()).fit(train)
-    return (encoder.transform(part).astype(np.float32) for part in (train, test))
+    return make_pipeline(columns, StandardScaler(), FunctionTransformer(np.float32))
+
+
+def encoded(train, test):
+    """Its time is not charged to the peers."""
+    return map(encoder().fit(train).transform, (train, test))
 
 
 def logistic(seed=0, C=1.0):
@@ -76,7 +80,7 @@ def oxonfair(X, y, groups, kind, gap, learner, seed=0, infer_groups=False):
     return lambda X, groups: model.predict(DataDict(np.zeros(len(X)), X, groups))
 
 
-def fairgbm(X, y, groups, kind, gap, multiplier_rate=0.01, seed=0):
+def fairgbm(X, y, groups, kind, gap, multiplier_rate=0.1, seed=0):
     """Equalized odds only: FairGBM has no parity constraint."""
     import fairgbm
 

@@ -112,7 +112,7 @@ class Trainer:
                 criterion=referee,
                 lr=rate,
                 # With more momentum the model lags its multipliers, and the game oscillates.
-                optimizer__betas=(0.5 if program.owners[1:] else 0.9, 0.99),
+                optimizer__betas=(0.5, 0.99),
                 optimizer__weight_decay=0.0 if self.own else 10 / n_rows,
                 optimizer__param_groups=_VARIABLE_GROUPS if has_variables else [],
                 max_epochs=auto_or(self.max_epochs, "max_epochs", numbers.Integral, 1, epochs),
