@@ -1,5 +1,6 @@
 """What the two estimators share: parameters, fitting and the report."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from .._core.batches import Rows
 from .._core.description import choose, listed
 from .._core.encoding import NO_RAMPS
 from .._core.estimator import Estimator
-from .._core.features import Features, SparseFeatures, resident
+from .._core.features import Features, SparseFeatures, as_tensor, resident
 from .._core.modules import build_module
 from .._core.preprocessing import fit_preprocessing
 from .._core.report import ConstraintReport
@@ -26,17 +27,17 @@ from .._core.table import Table
 from .._core.targets import hold_out
 from ._binding import MAX_CONSTRAINTS, Site, TermBuilder, check_consistent, is_visible, locate
 from ._constraints import Avoid, OutputConstraint
-from ._diagnostics import diagnose, mixing_problem
+from ._diagnostics import diagnose, missed_structure, mixing_problem
 from ._ensemble import Ensemble
 from ._hmc import HMC
 from ._likelihoods import Likelihood
 from ._networks import Network, Perceptron, UserNetwork
-from ._pilot import choose_prior
+from ._pilot import Choice, Pilot, usual_gains
 from ._posterior import Posterior
 from ._priors import AmortizedPrior, NormalPrior, read_prior
 from ._regions import InputSpace
 from ._rules import Rule
-from ._sampling import Sampler, SamplerNet, run_sampler
+from ._sampling import Sampler, SamplerNet, run_sampler, some_rows
 from ._sgld import SGLD
 from ._terms import Term
 from ._variational import BBB, SVGD
@@ -46,6 +47,7 @@ _SAMPLERS = {"auto": Sampler, "hmc": HMC, "svgd": SVGD, "sgld": SGLD, "bbb": BBB
 _HMC_WORK, _LARGE_WORK = 1.6e7, 2e7
 _KEPT_WEIGHTS, _WEIGHT_STEPS = 2**24, 1e8
 _BLOCK = 1024
+_MOST_MISSED = 0.1
 _NOTE = (
     "raw_violation is the share of the networks' outputs, before enforcement, that break the rule on the "
     "rows in its region; violation is that share for `predict`."
@@ -114,22 +116,34 @@ class OCBNN(Estimator):
         """The uncertainty, in the network's units, against which the error of each prediction is judged."""
         raise NotImplementedError
 
-    def _fit(self, table: Table, y: Any, targets: torch.Tensor | None, likelihood: Likelihood) -> None:
-        """Sample the posterior, or without `targets` the prior."""
+    def _fit(
+        self,
+        table: Table,
+        y: Any,
+        likelihood: Likelihood,
+        targets: torch.Tensor | None = None,
+        weights: np.ndarray | None = None,
+    ) -> None:
+        """Sample the posterior, or without `targets` the prior. `y` is for the user's preprocessor."""
         check_scalar(self.enforce, "enforce", (bool, np.bool_))
+        if targets is not None and weights is not None and not weights.all():
+            kept = np.flatnonzero(weights)
+            table, y, targets, weights = table.take(kept), np.asarray(y)[kept], targets[kept], weights[kept]
         seed = draw_seed(self.random_state)
         rng = np.random.default_rng(seed)
         self._preprocessing_, features = fit_preprocessing(self.preprocessor, table, y, ramps=NO_RAMPS)
         self._preprocessing_.describe_on(self)
         space = InputSpace(table, rng, on_grid=hasattr(self.preprocessor, "fit_transform"))
         sites = self._sites(space)
-        probe = features[torch.from_numpy(rng.permutation(len(features))[:1024])]
+        probed = torch.from_numpy(rng.permutation(len(features))[:1024])
+        probe = features[probed]
         network = self._network(probe, likelihood.n_outputs, seed)
         row_work = network.n_weights + 25 * network.width
         self.sampler_ = self._sampler(0 if targets is None else len(table), row_work, network.n_weights)
         batch = min(self.sampler_.batch_size or len(table), len(table)) + sum(site.n_points for site in sites)
         large = self.sampler_.n_chains * batch * row_work > _LARGE_WORK
-        device = resolve_device(self.device, large=large and not isinstance(features, SparseFeatures))
+        portable = not (isinstance(features, SparseFeatures) or self._has_user_functions())
+        device = resolve_device(self.device, large=large and portable)
         with threads_for(large=large), torch.no_grad():
             builder = TermBuilder(
                 self._preprocessing_, *self._units(), device, None if targets is None else probe
@@ -139,14 +153,16 @@ class OCBNN(Estimator):
                 for site in sites
                 if site.points is not None and is_visible(site.rule, table, self._preprocessing_)
             ]
-            train, valid = self._split(resident(features, device), targets, rng, device)
+            train, valid = self._split(resident(features, device), targets, weights, rng, device)
             options = {"seed": seed, "device": device, "verbose": self.verbose}
-            options["graphable"] = not probe.is_sparse and not self._runs_user_code()
+            options["graphable"] = portable and self.module is None
             evidence = None if targets is None else train
             posterior = self._posterior(network, likelihood.to(device), terms, probe, evidence, options)
             net = run_sampler(self.sampler_, posterior, train, valid, self.callbacks, **options)
             self._keep(net, posterior, probe)
-            self._report_ = [self._fresh_report_row(rule, space) for rule in self._rules_]
+            if targets is not None:
+                self._check_residuals(likelihood, probe, targets[probed])
+            self._reports_ = self._fresh_reports(space)
 
     def _constraints(self) -> list[OutputConstraint]:
         return listed(self.constraints, OutputConstraint, "Allow(y=(0, 1)) or Forbid(classes=['a'])")
@@ -192,13 +208,20 @@ class OCBNN(Estimator):
         return sampler
 
     def _split(
-        self, features: Features, targets: torch.Tensor | None, rng: np.random.Generator, device: torch.device
+        self,
+        features: Features,
+        targets: torch.Tensor | None,
+        weights: Any,
+        rng: np.random.Generator,
+        device: torch.device,
     ) -> tuple[Rows, Rows | None]:
         if targets is None:
             return Rows(features, torch.zeros(1, 1, device=device)), None
         strata = np.zeros(len(targets), dtype=int) if targets.is_floating_point() else targets.numpy()
         held = torch.from_numpy(hold_out(strata, self.validation_fraction, rng)).to(device)
-        train, valid = (Rows(features, targets.to(device), part.nonzero()[:, 0]) for part in (~held, held))
+        extras = {"weight": as_tensor(weights).to(device)} if np.ptp(weights) else {}
+        rows = Rows(features, targets.to(device), **extras)
+        train, valid = (some_rows(rows, part.nonzero()[:, 0]) for part in (~held, held))
         return train, valid if len(valid) else None
 
     def _posterior(
@@ -215,8 +238,10 @@ class OCBNN(Estimator):
             std, floor = network.prior_std().to(options["device"]), None
         else:
             power = float(probe.square().sum()) / len(probe) or 1.0
-            open_scale = isinstance(prior, NormalPrior) and prior.std is None
-            std, floor = choose_prior(network, likelihood, power, train if open_scale else None, **options)
+            gains, floor = Choice(usual_gains(likelihood))
+            if train is not None and isinstance(prior, NormalPrior) and prior.std is None:
+                gains, floor = Pilot(network, power, train, terms, **options).choose(likelihood)
+            std = network.prior_std(power, gains).to(options["device"])
         if isinstance(prior, AmortizedPrior):
             prior, terms = prior.learn(network, terms, std, likelihood.typical_noise, options["seed"]), []
         mean, std, log_prior = read_prior(prior, std)
@@ -227,9 +252,9 @@ class OCBNN(Estimator):
         posterior.log_noise_floor = floor
         return posterior
 
-    def _runs_user_code(self) -> bool:
-        """It may read values back to the host, which a CUDA graph cannot record."""
-        ours = self.module is None and isinstance(self.prior, NormalPrior | AmortizedPrior | None)
+    def _has_user_functions(self) -> bool:
+        """They may hold CPU tensors, or read values back to the host, which a CUDA graph cannot record."""
+        ours = isinstance(self.prior, NormalPrior | AmortizedPrior | None)
         return not ours or any(isinstance(rule.constraint, Avoid) for rule in self._rules_)
 
     def _keep(self, net: SamplerNet, posterior: Posterior, probe: torch.Tensor) -> None:
@@ -252,6 +277,22 @@ class OCBNN(Estimator):
             warnings.warn(
                 f"The sampler mixed poorly: {problem}. Predictions and intervals may be unreliable; see "
                 "diagnostics_. Sample for longer, as with sampler=HMC(n_warmup=100, n_steps=100).",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+
+    def _check_residuals(self, likelihood: Likelihood, probe: torch.Tensor, y: torch.Tensor) -> None:
+        """Chains that take a pattern for noise mix well, so only the residuals can tell."""
+        network, weights = self._ensemble_.network, self._ensemble_.weights[-8:]
+        fitted = likelihood.mean(network.forward(weights, network.design(probe))).mean(0)
+        missed = self.diagnostics_["missed_structure"] = missed_structure(
+            probe, likelihood.targets(y), fitted
+        )
+        if missed > _MOST_MISSED and self.prior is None and self.module is None:
+            warnings.warn(
+                f"The network underfits: neighbouring rows share residuals worth at least {missed:.0%} of "
+                "the variance of y. Drop irrelevant columns, raise hidden_layer_sizes, or check with "
+                "constraint_report(X, y) that no rule contradicts the data.",
                 ConvergenceWarning,
                 stacklevel=5,
             )
@@ -301,7 +342,7 @@ class OCBNN(Estimator):
         """
         check_is_fitted(self)
         if X is None:
-            return ConstraintReport(self._report_, _NOTE)
+            return ConstraintReport(self._reports_[bool(self.enforce)], _NOTE)
         table = self._read(X)
         y = None if y is None else self._read_y(y, len(table))
         return ConstraintReport([self._report_row(rule, table, y) for rule in self._rules_], _NOTE)
@@ -309,7 +350,16 @@ class OCBNN(Estimator):
     def _read_y(self, y: Any, n_rows: int) -> np.ndarray:
         raise NotImplementedError
 
-    def _fresh_report_row(self, rule: Rule, space: InputSpace) -> dict[str, Any]:
+    def _fresh_reports(self, space: InputSpace) -> list[list[dict[str, Any]]]:
+        """The report's rows without and with enforcement, which can be switched after `fit`."""
+        points = [self._fresh_points(rule, space) for rule in self._rules_]
+        twin = copy.copy(self)
+        return [
+            list(map(twin.set_params(enforce=enforce)._report_row, self._rules_, points))
+            for enforce in (False, True)
+        ]
+
+    def _fresh_points(self, rule: Rule, space: InputSpace) -> Table | None:
         points = space.draw(rule.where, 256, 0)
         if points is not None:
             # Gaps copied from real rows could put a point under rules that never meet.
@@ -317,13 +367,16 @@ class OCBNN(Estimator):
             for other in self._rules_:
                 usable &= other.is_decided(points)
             points = points.take(np.flatnonzero(usable)) if usable.any() else None
-        return self._report_row(rule, points)
+        return points
 
     def _report_row(self, rule: Rule, table: Table | None, y: np.ndarray | None = None) -> dict[str, Any]:
         rows = np.empty(0, dtype=int) if table is None else np.flatnonzero(rule.covers(table))
+        if table is not None and not rule.is_hard:  # a target that is undefined can be neither met nor missed
+            rows = rows[~np.isnan(rule.values(table, rows)).any(axis=1)]
         figures = {"raw_violation": math.nan, "violation": math.nan}
         if table is not None and len(rows):
             figures = self._violations(rule, table.take(rows), None if y is None else y[rows])
         figures = {name: float(figure) for name, figure in figures.items()}
-        met = not figures["violation"] > 0
+        # With no row to judge, only enforcement can vouch for a rule.
+        met = figures["violation"] == 0 if len(rows) else bool(rule.is_hard and self.enforce)
         return {"constraint": repr(rule.constraint), "rows": len(rows), **figures, "met": met}

@@ -24,6 +24,7 @@ from ._constraints import (
     Target,
     TargetProbability,
 )
+from ._diagnostics import squared_distances
 from ._intervals import complement, shrink
 from ._regions import InputSpace, columns_read, overlaps, stack
 from ._rules import Rule, numeric_columns
@@ -105,10 +106,8 @@ class TermBuilder:
         """For each point, from 0 at a training row to 1 at half a typical row's length from all of them."""
         if self.seen is None:
             return np.ones(len(pool))
-        pool, seen = (rows if rows.ndim == 2 else rows.flatten(1) for rows in (pool, self.seen))
-        pool_lengths, lengths = (rows.square().sum(1).to_dense() for rows in (pool, seen))
-        squares = (pool @ seen.t()).to_dense().mul_(-2).add_(lengths).amin(1) + pool_lengths
-        return (4 * squares / (lengths.mean() + 1e-12)).clamp(0, 1).sqrt().numpy()
+        typical = self.seen.square().sum() / len(self.seen) + 1e-12
+        return (4 * squared_distances(pool, self.seen).amin(1) / typical).clamp(0, 1).sqrt().numpy()
 
     def _describe(
         self, rule: Rule, points: Table, pool: torch.Tensor
@@ -165,4 +164,6 @@ def _term(constraint: Any, *kinds: type) -> Any:
             f"The term of {constraint!r} must be {' or '.join(f'{k.__name__}()' for k in kinds)}."
         )
     _positive(term.gamma, "gamma")  # type: ignore[attr-defined]
+    if isinstance(term, NegativeExponential) and not (np.shape(term.tau) == (2,) and min(term.tau) > 0):
+        raise ValueError(f"tau must be two positive slopes, such as (15, 2); got {term.tau!r}.")
     return term

@@ -11,7 +11,7 @@ from .._core.estimator import all_or_nothing
 from .._core.preprocessing import read_for_fit
 from .._core.storage import public
 from .._core.table import Table
-from .._core.targets import encode_labels, fit_labels
+from .._core.targets import encode_labels, fit_labels, read_weights
 from ._base import OCBNN
 from ._constraints import OutputConstraint
 from ._likelihoods import Categorical, class_logits
@@ -58,11 +58,12 @@ class OCBNNClassifier(ClassifierMixin, OCBNN):
     """
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any) -> Self:
-        """Sample the posterior."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Sample the posterior. `sample_weight` is as for `OCBNNRegressor`."""
         table = read_for_fit(X, self.preprocessor)
-        self.classes_, codes = fit_labels(y, len(table))
-        self._fit(table, codes, torch.from_numpy(codes), Categorical(len(self.classes_)))
+        weights = read_weights(sample_weight, len(table))
+        self.classes_, codes = fit_labels(y, len(table), weights)
+        self._fit(table, codes, Categorical(len(self.classes_)), torch.from_numpy(codes), weights)
         return self
 
     @all_or_nothing
@@ -72,7 +73,7 @@ class OCBNNClassifier(ClassifierMixin, OCBNN):
         X only sets the columns and their ranges.
         """
         self.classes_, _ = fit_labels(classes, len(classes))
-        self._fit(read_for_fit(X, self.preprocessor), None, None, Categorical(len(self.classes_)))
+        self._fit(read_for_fit(X, self.preprocessor), None, Categorical(len(self.classes_)))
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

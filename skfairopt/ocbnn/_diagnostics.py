@@ -1,6 +1,7 @@
-"""How well chains mixed, judged on predictions of shape (draws, chains, quantities)."""
+"""How well chains mixed, judged on predictions (draws, chains, quantities), and what the fit missed."""
 
 import math
+import warnings
 
 import torch
 
@@ -36,6 +37,31 @@ def diagnose(values: torch.Tensor, spread: torch.Tensor) -> dict[str, float]:
         error = values.mean(0).std(0) / math.sqrt(values.shape[1])
         found.update(monte_carlo_error=float((error / spread).median()))
     return found
+
+
+def squared_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Between each row of `a` and each of `b`, dense or sparse."""
+    a, b = (rows if rows.ndim == 2 else rows.flatten(1) for rows in (a, b))
+    a_lengths, b_lengths = (rows.square().sum(1).to_dense() for rows in (a, b))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        products = (a @ b.t()).to_dense()
+    return products.mul_(-2).add_(b_lengths).add_(a_lengths[:, None])
+
+
+def missed_structure(X: torch.Tensor, targets: torch.Tensor, fitted: torch.Tensor) -> float:
+    """The share of the targets' variance that neighbouring rows' residuals have in common beyond chance.
+
+    `targets` and `fitted` have shape (outputs, rows). Noise gives 0, and a curve taken for noise nearly 1.
+    """
+    distances = squared_distances(X, X)
+    # A row's copies share its noise, so they are no more its neighbours than it is itself.
+    distances[distances <= 1e-5 * distances.mean()] = torch.inf
+    residuals = targets - fitted
+    residuals = residuals - residuals.mean(1, keepdim=True)
+    shared = (residuals * residuals[:, distances.argmin(1)]).sum(0)
+    beyond_chance = shared.mean() - 4 * shared.std(correction=0) / len(shared) ** 0.5
+    return float((beyond_chance / targets.var(1, correction=0).sum()).nan_to_num(0, 0, 0).clamp(0, 1))
 
 
 def mixing_problem(diagnostics: dict[str, float], n_draws: int) -> str | None:

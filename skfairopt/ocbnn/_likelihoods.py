@@ -7,6 +7,12 @@ import torch
 
 LOG_NOISE_PRIOR = (-1.0, 1.5)  # mean and deviation, for a target of unit variance
 
+RowWeight = torch.Tensor | None  # None spares unweighted fits a pass over the rows
+
+
+def weighted(values: torch.Tensor, weight: RowWeight) -> torch.Tensor:
+    return values if weight is None else values * weight
+
 
 @dataclass
 class Gaussian:
@@ -39,21 +45,21 @@ class Gaussian:
         return -(0.5 * z * z + log_noise + 0.5 * math.log(2 * math.pi)).sum(1)
 
     def gradient(
-        self, outputs: torch.Tensor, extra: torch.Tensor, targets: torch.Tensor
+        self, outputs: torch.Tensor, extra: torch.Tensor, targets: torch.Tensor, weight: RowWeight
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Of the sum over rows, with respect to the outputs and to `extra`."""
+        """Of the weighted sum over rows, with respect to the outputs and to `extra`."""
         residual = targets - outputs
-        pull = residual * self.log_noise(extra).mul(-2).exp_().unsqueeze(2)
+        pull = weighted(residual * self.log_noise(extra).mul(-2).exp_().unsqueeze(2), weight)
         if self.fixed is not None:
             return pull, extra
-        return pull, residual.mul_(pull).sum(2).sub_(targets.shape[1])
+        return pull, residual.mul_(pull).sum(2).sub_(targets.shape[1] if weight is None else weight.sum())
 
     def mean(self, outputs: torch.Tensor) -> torch.Tensor:
         return outputs
 
-    def misfit(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def misfit(self, outputs: torch.Tensor, targets: torch.Tensor, weight: RowWeight) -> torch.Tensor:
         """The log of the root mean squared error, for each chain and output."""
-        return (targets - outputs).square().mean(2).log() / 2
+        return weighted((targets - outputs).square(), weight).mean(2).log() / 2
 
 
 @dataclass
@@ -78,18 +84,18 @@ class Categorical:
         return (class_logits(outputs).log_softmax(1) * targets).sum(1)
 
     def gradient(
-        self, outputs: torch.Tensor, extra: torch.Tensor, targets: torch.Tensor
+        self, outputs: torch.Tensor, extra: torch.Tensor, targets: torch.Tensor, weight: RowWeight
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        return (
-            targets[1:] - outputs.sigmoid() if self.n_classes == 2 else targets - self.mean(outputs)
-        ), extra
+        pull = targets[1:] - outputs.sigmoid() if self.n_classes == 2 else targets - self.mean(outputs)
+        return weighted(pull, weight), extra
 
     def mean(self, outputs: torch.Tensor) -> torch.Tensor:
         return class_logits(outputs).softmax(1)
 
-    def misfit(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def misfit(self, outputs: torch.Tensor, targets: torch.Tensor, weight: RowWeight) -> torch.Tensor:
         """The same of the probabilities, (chains, 1). Log loss would punish one network's overconfidence."""
-        return (targets - self.mean(outputs)).square().sum(1, keepdim=True).mean(2).add(1e-3).log() / 2
+        errors = (targets - self.mean(outputs)).square().sum(1, keepdim=True)
+        return weighted(errors, weight).mean(2).add(1e-3).log() / 2
 
 
 Likelihood = Gaussian | Categorical

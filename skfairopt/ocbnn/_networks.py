@@ -73,6 +73,11 @@ class Perceptron:
             z = _next_layer(layer, self._activate(z, out=z))
         return z
 
+    def last_hidden(self, weights: torch.Tensor, design: torch.Tensor) -> torch.Tensor:
+        """What the output layer reads, of shape (chains, units, rows). There must be a hidden layer."""
+        body = Perceptron(self.sizes[:-1], self.activation)
+        return self._activate(body.forward(weights[:, : body.n_weights], design), out=None)
+
     def linearize(
         self, weights: torch.Tensor, design: torch.Tensor, scratch: Scratch
     ) -> tuple[torch.Tensor, Pullback]:

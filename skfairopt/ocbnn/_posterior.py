@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import pad
 
-from ._likelihoods import LOG_NOISE_PRIOR, Likelihood
+from ._likelihoods import LOG_NOISE_PRIOR, Likelihood, RowWeight, weighted
 from ._networks import Network, Scratch
 from ._terms import Term, autograd
 
 
 class Evidence(NamedTuple):
-    """Some rows followed by the constraint points, laid out for the network, and those rows' targets."""
+    """Some rows and then the constraint points, laid out for the network; those rows' targets and weight."""
 
     design: torch.Tensor
     targets: torch.Tensor
+    weight: RowWeight = None
 
 
 class Posterior:
@@ -64,12 +65,12 @@ class Posterior:
         """The weights, and the likelihood's own parameters."""
         return position.split_with_sizes(self.sizes, dim=1)
 
-    def evidence(self, X: torch.Tensor, y: torch.Tensor) -> Evidence:
+    def evidence(self, X: torch.Tensor, y: torch.Tensor, weight: RowWeight = None) -> Evidence:
         """Prepare a batch of rows for `log_density` and `gradient`."""
         if not self.n_rows:
             X, y = X.narrow_copy(0, 0, 1), y[:1]
         rows = torch.cat([X, *(term.points for term in self.terms)]) if self.terms else X
-        return Evidence(self.network.design(rows), self.likelihood.targets(y))
+        return Evidence(self.network.design(rows), self.likelihood.targets(y), weight)
 
     def outputs(self, position: torch.Tensor, X: torch.Tensor) -> torch.Tensor:
         return self.network.forward(self.split(position)[0], self.network.design(X))
@@ -79,7 +80,7 @@ class Posterior:
         weights, extra = self.split(position)
         fitted, *probed = self._parts(self.network.forward(weights, evidence.design), evidence)
         rows = self.likelihood.log_prob(fitted, extra, evidence.targets)
-        total = rows.double().mean(1) * self.n_rows
+        total = weighted(rows, evidence.weight).double().mean(1) * self.n_rows
         total -= 0.5 * ((position - self.mean).square() * self.precision).double().sum(1)
         for term, outputs in zip(self.terms, probed, strict=True):
             total += self.strength * term.log_prob(outputs)
@@ -90,7 +91,7 @@ class Posterior:
         weights, extra = self.split(position)
         outputs, pullback = self.network.linearize(weights, evidence.design, self.scratch)
         fitted, *probed = self._parts(outputs, evidence)
-        pull, extra_gradient = self.likelihood.gradient(fitted, extra, evidence.targets)
+        pull, extra_gradient = self.likelihood.gradient(fitted, extra, evidence.targets, evidence.weight)
         if (scale := self.n_rows / fitted.shape[2]) != 1:
             pull, extra_gradient = pull * scale, extra_gradient * scale
         if probed:
@@ -104,7 +105,7 @@ class Posterior:
         return torch.cat([gradient, extra_gradient], dim=1).addcmul_(self.mean - position, self.precision)
 
     def redraw_noise(self, position: torch.Tensor, evidence: Evidence, generator: torch.Generator) -> None:
-        """Draw the log noise given the weights, in place, from evidence that holds all rows.
+        """Draw the log noise given the weights, in place, from all rows, whose weights average 1.
 
         The proposal is the exact conditional under a flat prior, so only the prior enters the test.
         """
@@ -117,7 +118,8 @@ class Posterior:
             current.copy_(centre + spread * torch.randn(current.shape, **options))
             return
         residual = evidence.targets - self._parts(self.network.forward(weights, evidence.design), evidence)[0]
-        proposal = (residual.norm(dim=2) / torch.randn(residual.shape, **options).norm(dim=2)).log()
+        squares = weighted(residual.square(), evidence.weight).sum(2)
+        proposal = (squares.sqrt() / torch.randn(residual.shape, **options).norm(dim=2)).log()
         log_chance = ((current - centre).square() - (proposal - centre).square()) / (2 * spread**2)
         current.copy_(torch.where(torch.rand(current.shape, **options).log() < log_chance, proposal, current))
 

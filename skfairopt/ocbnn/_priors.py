@@ -13,7 +13,7 @@ from .._core.description import Description
 from .._core.net import Net
 from .._core.storage import public
 from ._networks import Network
-from ._terms import Term
+from ._terms import ProbabilityTerm, Term
 
 _POINTS_AT_ONCE = 32
 
@@ -47,10 +47,11 @@ class AmortizedPrior(Description):
     shrinkage : float, default=1
         Divides the learned deviations. The larger it is, the harder the prior resists the data.
     n_epochs : int, default=125
-    learning_rate : float, default=0.1
+    learning_rate : float, default=0.03
+        Adam's. It moves about as far as the paper's Adagrad at 0.1; more collapses the prior onto one curve.
     """
 
-    def __init__(self, shrinkage: float = 1.0, n_epochs: int = 125, learning_rate: float = 0.1) -> None:
+    def __init__(self, shrinkage: float = 1.0, n_epochs: int = 125, learning_rate: float = 0.03) -> None:
         self.shrinkage = shrinkage
         self.n_epochs = n_epochs
         self.learning_rate = learning_rate
@@ -67,7 +68,7 @@ class AmortizedPrior(Description):
                 "AmortizedPrior is learned from constraints, but there are none that it can use."
             )
         start = torch.randn(len(std), generator=torch.Generator().manual_seed(seed)).to(std.device)
-        module = _LinearizedPrior(network, terms, std, start, noise)
+        module = _LinearizedPrior(network, terms, std, start, noise, self.shrinkage)
         options: dict[str, Any] = {
             "max_epochs": self.n_epochs,
             "lr": self.learning_rate,
@@ -123,10 +124,17 @@ def outputs_and_jacobian(
 
 class _LinearizedPrior(torch.nn.Module):
     def __init__(
-        self, network: Network, terms: Sequence[Term], unit: torch.Tensor, start: torch.Tensor, noise: float
+        self,
+        network: Network,
+        terms: Sequence[Term],
+        unit: torch.Tensor,
+        start: torch.Tensor,
+        noise: float,
+        shrinkage: float,
     ) -> None:
         super().__init__()
         self.network, self.terms, self.unit, self.noise = network, terms, unit, noise
+        self.shrinkage = shrinkage
         self.mu = torch.nn.Parameter(start)
         self.rho = torch.nn.Parameter(torch.zeros_like(start))
 
@@ -142,6 +150,9 @@ class _LinearizedPrior(torch.nn.Module):
                 outputs, jacobian = outputs_and_jacobian(self.network, mean.detach(), term.points)
             centre = outputs + jacobian @ (mean - mean.detach())
             variance = jacobian.square() @ std.square() + self.noise**2
+            if isinstance(term, ProbabilityTerm):
+                # The spread moderates probabilities, so they must be matched at the spread that will remain.
+                variance = variance / self.shrinkage**2
             losses.append(term.expected_loss(centre[None], variance[None]))
         return torch.stack(losses)
 

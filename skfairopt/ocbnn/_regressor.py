@@ -15,7 +15,7 @@ from .._core.estimator import all_or_nothing
 from .._core.preprocessing import read_for_fit
 from .._core.storage import public
 from .._core.table import Table
-from .._core.targets import check_length
+from .._core.targets import check_length, read_weights
 from ._base import OCBNN
 from ._binding import target_std
 from ._constraints import Avoid, OutputConstraint, Target
@@ -69,6 +69,7 @@ class OCBNNRegressor(RegressorMixin, OCBNN):
     diagnostics_ : dict
         "acceptance" and "divergences" of HMC's kept trajectories. Over predictions at training rows, the
         median "r_hat" and "ess", "r_hat_max", and "monte_carlo_error" as a share of the predictive deviation.
+        "missed_structure" is the share of y's variance that neighbouring rows' residuals have in common.
     noise_ : ndarray of shape (n_draws, n_outputs)
         Each draw's noise deviation, in the units of y.
     sampler_ : Sampler
@@ -129,11 +130,15 @@ class OCBNNRegressor(RegressorMixin, OCBNN):
         return tags
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any) -> Self:
-        """Sample the posterior. y has shape (n_rows,) or (n_rows, n_outputs)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Sample the posterior. y has shape (n_rows,) or (n_rows, n_outputs).
+
+        `sample_weight` multiplies each row's log likelihood. Rows of weight zero are left out and the
+        other weights are scaled to average 1, so large weights do not narrow the intervals.
+        """
         table = read_for_fit(X, self.preprocessor)
-        targets, likelihood = self._fit_y(y, len(table))
-        self._fit(table, y, targets, likelihood)
+        weights = read_weights(sample_weight, len(table))
+        self._fit(table, y, *self._fit_y(y, weights), weights)
         return self
 
     @all_or_nothing
@@ -143,31 +148,32 @@ class OCBNNRegressor(RegressorMixin, OCBNN):
         X only sets the columns and their ranges, and y, if given, the outputs and their units.
         """
         table = read_for_fit(X, self.preprocessor)
-        self._fit(table, y, None, self._fit_y(np.zeros(len(table)) if y is None else y, len(table))[1])
+        likelihood, _ = self._fit_y(np.zeros(len(table)) if y is None else y, np.ones(len(table)))
+        self._fit(table, y, likelihood)
         return self
 
-    def _fit_y(self, y: Any, n_rows: int) -> tuple[torch.Tensor, Gaussian]:
-        values = _numbers(y, n_rows)
+    def _fit_y(self, y: Any, weights: np.ndarray) -> tuple[Gaussian, torch.Tensor]:
+        values = _numbers(y, len(weights))
         self._flat_ = values.ndim == 1
-        values = values.reshape(n_rows, -1)
+        values = values.reshape(len(weights), -1)
         self._output_names_ = list(getattr(y, "columns", [getattr(y, "name", 0)] if self._flat_ else []))
         self._output_names_ = self._output_names_ or list(range(values.shape[1]))
         check_scalar(self.normalize_y, "normalize_y", (bool, np.bool_))
-        scaler = StandardScaler().fit(values if self.normalize_y else np.zeros_like(values[:1]))
+        scaler = StandardScaler().fit(values if self.normalize_y else 0 * values, sample_weight=weights)
         fixed = None
         if self.noise is not None:
             noise = np.ravel(self.noise)
             if (
                 noise.dtype.kind not in "iuf"
                 or len(noise) not in (1, values.shape[1])
-                or not (noise > 0).all()
+                or not (np.isfinite(noise) & (noise > 0)).all()
             ):
                 raise ValueError(
                     f"noise must be None, a positive number or one for each output; got {self.noise!r}."
                 )
             fixed = torch.tensor(np.log(noise / scaler.scale_), dtype=torch.float32)
         self._offset_, self._scale_ = scaler.mean_, scaler.scale_
-        return torch.tensor(scaler.transform(values), dtype=torch.float32), Gaussian(values.shape[1], fixed)
+        return Gaussian(values.shape[1], fixed), torch.tensor(scaler.transform(values), dtype=torch.float32)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, and if asked its standard deviation, observation noise included.

@@ -1,6 +1,7 @@
 """What samplers share: their options, the chains as a module, and the skorch net that advances them."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from .._core.description import Description
 from .._core.graphs import Graphed
 from .._core.net import Net
 from .._core.storage import public
-from ._likelihoods import Categorical
+from ._likelihoods import Categorical, weighted
 from ._posterior import Evidence, Posterior
 
 _CLIMBING_EPOCHS = 12
@@ -132,7 +133,7 @@ class SamplerNet(Net):
         if not (self.graphable and self.position.is_cuda):
             return step
         graph = Graphed(lambda *tensors: step(Evidence(*tensors)), (self.noise_,))
-        return lambda evidence: graph(*evidence)
+        return lambda evidence: graph(*(tensor for tensor in evidence if tensor is not None))
 
     def constraint_strength(self) -> float:
         """Rules come in slowly, as a wall that is there from the start traps chains on its wrong side."""
@@ -158,7 +159,7 @@ class SamplerNet(Net):
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         with torch.no_grad():
-            evidence = self.posterior.evidence(batch[0]["X"], batch[1])
+            evidence = self.posterior.evidence(batch[0]["X"], batch[1], batch[0].get("weight"))
             if self.steps_done_ == 1:
                 self.start(evidence)
             self.transition(evidence)
@@ -172,7 +173,7 @@ class SamplerNet(Net):
         likelihood, extra = self.posterior.likelihood, self.posterior.split(self.position)[1]
         outputs = self.posterior.outputs(self.position, X["X"])
         log_prob = likelihood.log_prob(outputs, extra, likelihood.targets(y_true))
-        return np.log(len(log_prob)) - log_prob.logsumexp(0).mean()
+        return weighted(math.log(len(log_prob)) - log_prob.logsumexp(0), X.get("weight")).mean()
 
     # `EpochScoring` hands the net to scikit-learn's scorers, which ask what kind of estimator it is.
 
@@ -247,6 +248,13 @@ class Sampler(Description):
         if self.batch_size is not None:
             check_scalar(self.batch_size, "batch_size", Integral, min_val=1)
         check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
+
+
+def some_rows(rows: Rows, index: torch.Tensor) -> Rows:
+    """These rows of the underlying tensors, with any weights rescaled to average 1 over them."""
+    weight = rows.tensors.get("weight")
+    extras = {"weight": weight / weight[index].mean()} if isinstance(weight, torch.Tensor) else {}
+    return Rows(rows.tensors["X"], rows.targets, index, **extras)
 
 
 def climbing(n_steps: int, learning_rate: float) -> Sampler:

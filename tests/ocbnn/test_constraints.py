@@ -249,17 +249,10 @@ def test_a_mixture_of_targets_fills_both_modes():
 RISING = TargetProbability(lambda X: 0.6 * X["x"] - 0.4, where={"x": (1, 2)}, n_points=30, gamma=1000)
 
 
-def test_a_target_probability_is_followed():
-    model = classifier(RISING, sampler=SHORT, prior=None).fit_prior(BEYOND, [0, 1])
+@pytest.mark.parametrize("prior", [None, AmortizedPrior(shrinkage=30)])
+def test_a_target_probability_is_followed(prior):
+    model = classifier(RISING, sampler=SHORT, prior=prior).fit_prior(BEYOND, [0, 1])
     np.testing.assert_allclose(model.predict_proba(BEYOND)[:, 1], 0.6 * BEYOND["x"] - 0.4, atol=0.05)
-
-
-def test_an_amortized_target_probability_orders_the_classes():
-    """Shrinking the learned prior sharpens its probabilities, so only their order is the target's."""
-    model = classifier(RISING, sampler=SHORT, prior=AmortizedPrior(30, 60)).fit_prior(BEYOND, [0, 1])
-    chance = model.predict_proba(BEYOND)[:, 1]
-    assert np.corrcoef(chance, BEYOND["x"])[0, 1] > 0.95
-    assert chance[7] < 0.5 < chance[12]
 
 
 @pytest.mark.parametrize("term", [None, Dirichlet()])
@@ -280,3 +273,21 @@ def test_an_amortized_prior_can_be_reused_without_its_constraints():
         .sample_y(BEYOND, 200, 0, noise=False)
     )
     assert ((draws > 1) & (draws < 3)).mean() > 0.9
+
+
+def test_the_report_follows_enforce_after_fit(patients):
+    X, dose, _ = patients
+    model = regressor(Allow(y=(0, 6), term=Barrier(gamma=1e-3))).fit(X, dose)
+    assert model.constraint_report().met
+    assert model.set_params(enforce=False).constraint_report().rows[0]["violation"] > 0.3
+
+
+def test_the_report_does_not_pass_a_soft_rule_that_it_cannot_judge(patients):
+    X, dose, _ = patients
+    rules = [Target(lambda X: X["weight"] / 10), Allow(y=(0, 4), where={"systolic": (None, 90)})]
+    model, unweighed = regressor(rules).fit(X, dose), X.assign(weight=np.nan)
+    assert [(row["rows"], row["met"]) for row in model.constraint_report(unweighed).rows] == [
+        (0, False),
+        (0, True),
+    ]
+    assert not model.set_params(enforce=False).constraint_report(X).rows[1]["met"]

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from skfairopt import OCBNNClassifier, OCBNNRegressor
 from skfairopt.datasets import load_energy
-from skfairopt.ocbnn import HMC, SGLD, Allow, Forbid
+from skfairopt.ocbnn import HMC, SGLD, Allow, Forbid, NegativeExponential
 
 pytestmark = unmixed
 CAP = Allow(y=(None, 9), where={"weight": (100, None), "ward": "east"})
@@ -40,7 +40,10 @@ class RuledClassifier(OCBNNClassifier):
 
 @pytest.mark.parametrize("kind", [OCBNNRegressor, OCBNNClassifier, RuledRegressor, RuledClassifier])
 def test_check_estimator(kind):
-    check_estimator(kind(**options(sampler=HMC(2, 1, 1, 2, warm_start=24))), on_skip=None)
+    reason = "Weights are relative, and a sampler takes other random steps on repeated rows."
+    expected = {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+    model = kind(**options(sampler=HMC(2, 1, 1, 2, warm_start=24)))
+    check_estimator(model, on_skip=None, expected_failed_checks=expected)
 
 
 def fit_quietly(model, X, y):
@@ -205,7 +208,8 @@ def test_sparse_input(n_columns, where):
     rng = np.random.default_rng(0)
     signal = rng.integers(2, size=(200, 2)).astype(float)
     X = sparse.hstack(
-        [signal, sparse.random_array((200, n_columns - 2), density=1 / n_columns, rng=rng)], format="csr"
+        [signal, sparse.random_array((200, n_columns - 2), density=1 / n_columns, random_state=rng)],
+        format="csr",
     )
     model = classifier(
         Forbid(classes=[1], where=where, n_points=10), prior=None, sampler=HMC(2, 2, 4, 4, warm_start=100)
@@ -247,6 +251,8 @@ def test_a_search_reaches_the_module_and_the_sampler():
         ({"activation": "tanh"}, "activation"),
         ({"hidden_layer_sizes": (5, 0)}, "hidden_layer_sizes"),
         ({"noise": 0}, "noise must be"),
+        ({"noise": np.inf}, "noise must be"),
+        ({"constraints": Allow(y=(0, 9), term=NegativeExponential(tau=(-1, 2)))}, "tau must be"),
         ({"prior": "wide"}, "prior must be"),
         ({"module": torch.nn.LazyLinear(3)}, "needs 1"),
     ],
@@ -254,3 +260,18 @@ def test_a_search_reaches_the_module_and_the_sampler():
 def test_bad_parameters_are_named(patients, changes, message):
     with pytest.raises(ValueError, match=message):
         regressor(**changes).fit(*patients[:2])
+
+
+@pytest.mark.parametrize("build", [regressor, classifier])
+def test_rows_of_weight_zero_are_left_out_and_the_weights_scale_is_ignored(patients, build):
+    X, dose, decision = patients
+    y, weights = dose if build is regressor else decision, 1 + np.arange(120) % 3
+    weighted = build().fit(X, y, sample_weight=1024 * weights * (X.index < 90))
+    fewer = build().fit(X[:90], y[:90], sample_weight=weights[:90])
+    np.testing.assert_allclose(weighted.log_predictive_density(X, y), fewer.log_predictive_density(X, y))
+
+
+def test_weights_set_the_odds_of_a_class():
+    X, y = np.tile([[0.0], [1.0]], (100, 1)), np.arange(200) < 100
+    model = classifier(prior=None).fit(X, y, sample_weight=np.where(y, 4, 1))
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], 0.8, atol=0.07)

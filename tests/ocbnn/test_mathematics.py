@@ -73,7 +73,8 @@ POOL = normal(6, 2)
         (Categorical(2), _terms.DirichletTerm(POOL, MASK[:2], 6, 0, 10.0, 0.85)),
     ],
 )
-def test_the_gradient_is_that_of_the_log_density(likelihood, term):
+@pytest.mark.parametrize("weight", [None, torch.linspace(0.1, 3, 9)], ids=["plain", "weighted"])
+def test_the_gradient_is_that_of_the_log_density(likelihood, term, weight):
     class Plain(Perceptron):
         def forward(self, weights, design):
             return torch.stack([layer_by_layer(self, chain, design[:-1].T) for chain in weights])
@@ -82,7 +83,7 @@ def test_the_gradient_is_that_of_the_log_density(likelihood, term):
     mean, std = normal(network.n_weights), torch.full((network.n_weights,), 0.8)
     posterior = Posterior(network, likelihood, mean, std, n_rows=30, terms=[term])
     y = normal(9, likelihood.n_outputs) if isinstance(likelihood, Gaussian) else torch.arange(9) % 2
-    evidence, position = posterior.evidence(normal(9, 2), y), normal(3, len(posterior.mean))
+    evidence, position = posterior.evidence(normal(9, 2), y, weight), normal(3, len(posterior.mean))
     expected = _terms.autograd(lambda at: posterior.log_density(at, evidence), position)
     torch.testing.assert_close(posterior.gradient(position, evidence), expected, rtol=1e-3, atol=1e-3)
 

@@ -4,6 +4,7 @@ import torch
 from ocbnn.quick import classifier, regressor, unmixed
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LinearRegression
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring, LRScheduler
 
 from skfairopt.ocbnn import (
@@ -100,6 +101,34 @@ def test_learned_noise_matches_its_marginal_posterior(sampler):
     found = np.log(OCBNNRegressor(sampler=sampler, prior=NormalPrior(std=1), **LINEAR).fit(X, y).noise_)
     assert found.mean() == pytest.approx(mean, abs=0.04)
     assert found.std() == pytest.approx(np.average((grid - mean) ** 2, weights=weights) ** 0.5, rel=0.15)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("sampler", [HMC(n_chains=16), SGLD(32, thin=20, batch_size=20, warm_start=600)])
+def test_weighted_rows_give_weighted_least_squares_and_its_noise(sampler, device):
+    X, y, tests, *_ = linear_problem()
+    weights = np.tile([1.8, 0.2], 20)
+    y = y + 2 * (weights < 1)
+    exact = LinearRegression().fit(X, y, weights)
+    model = OCBNNRegressor(sampler=sampler, prior=NormalPrior(std=3), device=device, **LINEAR)
+    mean, std = model.fit(X, y, sample_weight=weights).predict(tests, return_std=True)
+    np.testing.assert_allclose((mean - exact.predict(tests)) / std, 0, atol=0.15)
+    noise = (weights @ (y - exact.predict(X)) ** 2 / 37) ** 0.5
+    assert np.median(model.noise_) == pytest.approx(noise, rel=0.05)
+
+
+@unmixed
+def test_auto_leaves_a_prior_of_cpu_tensors_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    X, y = (np.concatenate([part] * 100) for part in linear_problem()[:2])
+    centre, devices = torch.zeros(201), set()
+
+    def prior(weights):
+        devices.add(weights.device.type)
+        return -(weights - centre).square().sum(1)
+
+    OCBNNRegressor(sampler=HMC(4, 0, 1, 1, warm_start=0), prior=prior).fit(X, y)
+    assert devices == {"cpu"}
 
 
 def test_prior_draws_have_the_priors_spread_and_obey_its_rule():
