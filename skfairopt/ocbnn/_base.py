@@ -25,7 +25,7 @@ from .._core.report import ConstraintReport
 from .._core.runtime import CPU, draw_seed, resolve_device, seeded_globals, threads_for
 from .._core.table import Table
 from .._core.targets import hold_out
-from ._binding import MAX_CONSTRAINTS, Site, TermBuilder, check_consistent, is_visible, locate
+from ._binding import MAX_CONSTRAINTS, Site, TermBuilder, check_consistent, input_space, is_visible, locate
 from ._constraints import Avoid, OutputConstraint
 from ._diagnostics import diagnose, missed_structure, mixing_problem
 from ._ensemble import Ensemble
@@ -133,7 +133,7 @@ class OCBNN(Estimator):
         rng = np.random.default_rng(seed)
         self._preprocessing_, features = fit_preprocessing(self.preprocessor, table, y, ramps=NO_RAMPS)
         self._preprocessing_.describe_on(self)
-        space = InputSpace(table, rng, on_grid=hasattr(self.preprocessor, "fit_transform"))
+        space = input_space(table, self._preprocessing_, self._constraints(), rng)
         sites = self._sites(space)
         probed = torch.from_numpy(rng.permutation(len(features))[:1024])
         probe = features[probed]

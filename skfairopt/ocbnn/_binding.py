@@ -21,12 +21,13 @@ from ._constraints import (
     Dirichlet,
     LogProbability,
     NegativeExponential,
+    OutputConstraint,
     Target,
     TargetProbability,
 )
 from ._diagnostics import squared_distances
 from ._intervals import complement, shrink
-from ._regions import InputSpace, columns_read, overlaps, stack
+from ._regions import InputSpace, by_value, columns_read, overlaps, stack
 from ._rules import Rule, numeric_columns
 
 MAX_CONSTRAINTS = 200
@@ -41,6 +42,27 @@ class Site:
     rule: Rule
     points: Table | None
     n_points: int
+
+
+def input_space(
+    table: Table,
+    preprocessing: Preprocessing,
+    constraints: Sequence[OutputConstraint],
+    rng: np.random.Generator,
+) -> InputSpace:
+    """Numbers are drawn as floats, unless a user's function or transformer may need the types of `fit`."""
+    encoder = preprocessing.encoder
+    if isinstance(encoder, TableEncoder) and not _calls_user([c.get_params(False) for c in constraints]):
+        tests = [test for c in constraints if isinstance(c.where, dict) for test in c.where.items()]
+        as_categories = {table.resolve(name) for name, test in tests if not isinstance(test, tuple)}
+        table = by_value(table, [name for name in encoder.numeric if name not in as_categories])
+    return InputSpace(table, rng, on_grid=hasattr(encoder, "fit_transform"))
+
+
+def _calls_user(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_calls_user, value.values() if isinstance(value, dict) else value))
+    return callable(value)
 
 
 def locate(rule: Rule, space: InputSpace) -> Site:

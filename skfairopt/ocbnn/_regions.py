@@ -37,6 +37,14 @@ def with_columns(table: Table, columns: Mapping[Any, Any]) -> Table:
     return Table(data)
 
 
+def by_value(table: Table, numeric: Sequence[Any]) -> Table:
+    """The table with its numeric columns as floats, so that how they were kept changes no draw."""
+    if not table.named:
+        every = len(numeric) == len(table.names) and not table.is_plain(0)
+        return Table(table.numbers(numeric)) if every else table
+    return with_columns(table, {name: as_numbers(table.column(name), name) for name in numeric})
+
+
 def stack(tables: Sequence[Table]) -> Table:
     parts = [table.data for table in tables]
     if tables[0].named:
@@ -118,7 +126,8 @@ class InputSpace:
         high = max(last, low + room) if np.isinf(high) else high
         values = (low * (1 - place) + high * place).clip(low, high)
         if real.dtype.kind == "M":
-            return pd.to_datetime(values.round(), unit="s", utc=True).tz_convert(pd.Series(real).dt.tz)
+            zone = pd.DatetimeIndex(real[:1]).tz
+            return pd.to_datetime(values.round(), unit="s", utc=True).tz_convert(zone)
         if self.on_grid and real.dtype.kind in "iu" and np.ceil(low) <= high:
             return values.round().clip(np.ceil(low), np.floor(high)).astype(np.int64)
         return values
