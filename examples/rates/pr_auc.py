@@ -35,8 +35,8 @@ def main(quick: bool = False, data: str | None = None):
         model = RateConstrainedClassifier(
             objective=objective, module="linear", preprocessor="passthrough", random_state=0
         ).fit(X, y)
-        PrecisionRecallDisplay.from_estimator(
-            model, X_new, y_new, name=name, ax=curves, curve_kwargs={"color": color}
+        PrecisionRecallDisplay.from_estimator(model, X_new, y_new, name=name, ax=curves).line_.set_color(
+            color
         )
         scores = model.predict_proba(grid.reshape(2, -1).T)[:, 1].reshape(grid.shape[1:])
         points.contour(*grid, scores, [np.quantile(model.predict_proba(X)[:, 1], 0.93)], colors=color)

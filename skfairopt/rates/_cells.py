@@ -82,6 +82,12 @@ class Cells:
         at, decided = np.nonzero(counts)
         return counted[at] * self.n_classes + decided, cells[classes[denominator][self.labels[cells]]]
 
+    def greatest(self, by_rate: np.ndarray) -> np.ndarray:
+        """For each cell, the greatest value among the rates that it is part of."""
+        found = np.zeros(self.size)
+        np.maximum.at(found, self.members.indices, by_rate.repeat(np.diff(self.members.indptr)))
+        return found
+
     def tally(self, decisions: np.ndarray) -> np.ndarray:
         return tally(self.of_row, decisions, self.weights, self.size, self.n_classes).ravel()
 

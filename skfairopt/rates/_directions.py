@@ -9,7 +9,7 @@ from .._core.features import Features, as_tensor, chunks, take
 from ._cells import Cells
 from ._snapshots import Snapshot, by_class
 
-_SAMPLE_ROWS, _ROWS_PER_CELL = 3000, 50
+_SAMPLE_ROWS, _ROWS_PER_RATE = 3000, 80
 _WIDEST_BASIS = 1200
 _MOST_DIRECTIONS, _MOST_ENTRIES = 200, 10**8
 _RIDGE = 10.0
@@ -49,8 +49,8 @@ def find_directions(
     rng: np.random.Generator,
 ) -> Directions:
     """The intercepts, and a Newton step for each basic rate in `atoms`; whitened near the boundary."""
-    sizes = np.bincount(cells.of_row, cells.weights > 0, cells.size)
-    chances = np.maximum(_SAMPLE_ROWS / sizes.sum(), _ROWS_PER_CELL / np.maximum(sizes, 1)).clip(max=1)
+    for_rare_rates = cells.greatest(_ROWS_PER_RATE / np.maximum(cells.counts, 1))
+    chances = for_rare_rates.clip(min=_SAMPLE_ROWS / np.count_nonzero(cells.weights)).clip(max=1)
     rows = np.flatnonzero((rng.random(len(cells.of_row)) < chances[cells.of_row]) & (cells.weights > 0))
     scores, parts = start.scores_and_basis(take(features, torch.as_tensor(rows, device=device)))
     scores, parts, cell = scores.cpu(), [part.cpu() for part in parts], cells.of_row[rows]
@@ -70,12 +70,8 @@ def find_directions(
     basis = (basis - mean) * weights.sqrt()[:, None]
     gram = (basis.T @ basis).double()
 
-    by_cell = torch.zeros(cells.size, len(mean)).index_add_(
-        0, torch.as_tensor(cell), basis * weights.sqrt()[:, None]
-    )
-    pulls = np.stack(
-        [cells.hits[atoms][:, k :: cells.n_classes] @ by_cell.numpy() for k in range(cells.n_classes)]
-    )
+    hits, weighted = cells.hits[atoms], (basis * weights.sqrt()[:, None]).numpy()
+    pulls = np.stack([hits[:, cell * cells.n_classes + k] @ weighted for k in range(cells.n_classes)])
     pulls = np.diff(pulls, axis=0) if n_outputs == 1 else pulls - pulls.mean(axis=0)
     ridge = _RIDGE / (len(rows) * float(curvature.mean())) * torch.eye(len(gram))
     steps = torch.linalg.solve(gram + ridge, torch.as_tensor(pulls).permute(2, 0, 1).flatten(1))

@@ -11,7 +11,7 @@ import torch
 from scipy import sparse
 
 LOSSES = ("zero_one", "softmax", "hinge", "cross_entropy")
-_DENSE_ENTRIES = 2**16
+_DENSE_ENTRIES, _MANY_CELLS = 2**16, 2048
 
 
 class Matrix(torch.nn.Module):
@@ -77,7 +77,14 @@ class Surrogate(torch.nn.Module):
                 entries.append((weights[at, feature], outputs[at], columns))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         size = (n_outputs, n_views * starts[-1] * self.n_cells)
-        self.matrix = Matrix(sparse.csr_array((values, (rows, columns)), size))
+        matrix = sparse.coo_array((values, (rows, columns)), size)
+        # Overlapping selections can give each row its own cell, and a batch then touches few of them.
+        self.looks_up = self.n_cells > _MANY_CELLS and len(values) > 0.02 * np.prod(size)
+        if self.looks_up:
+            by_cell = matrix.astype(np.float32).toarray().reshape(n_outputs, -1, self.n_cells).T
+            self.by_cell = torch.nn.Buffer(torch.from_numpy(by_cell).contiguous(), persistent=False)
+        else:
+            self.matrix = Matrix(matrix.tocsr())
 
     def forward(self, scores: torch.Tensor, cells: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         """`scores` is (views, members, classes, rows), and `weights` (members, 1, rows)."""
@@ -85,6 +92,8 @@ class Surrogate(torch.nn.Module):
         weighted = ((torch.cat(features, dim=2) if len(features) > 1 else features[0]) * weights).sum(dim=1)
         # In float64 the order of a GPU's atomic additions does not show.
         weighted = weighted.double()
+        if self.looks_up:
+            return weighted.flatten(0, 1).T.flatten() @ self.by_cell[cells].flatten(0, 1).double()
         tallies = weighted.new_zeros(*weighted.shape[:2], self.n_cells)
         return self.matrix(tallies.scatter_add(2, cells.expand_as(weighted), weighted).view(-1))
 

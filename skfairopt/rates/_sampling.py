@@ -22,7 +22,7 @@ def _quotas(cells: Cells, sizes: np.ndarray, batch_size: int) -> np.ndarray:
     wanted = np.array([atom.batch_size or least for atom in cells.plan.atoms])
     shares = np.minimum(1, wanted / np.maximum(1, cells.members @ sizes))
     shares[shares <= batch_size / sizes.sum()] = 0
-    return np.ceil(cells.members.multiply(shares[:, None]).max(axis=0).toarray().ravel() * sizes).astype(int)
+    return np.ceil(cells.greatest(shares) * sizes).astype(int)
 
 
 class CellBatches(Batches):

@@ -80,7 +80,8 @@ class Search:
         width = max(1e-3, float(np.quantile(some, np.clip(100 / len(some), 0.03, 0.15))))
         closest = np.full(cells.size, np.inf, dtype=nearest.dtype)
         np.minimum.at(closest, cells.of_row, nearest)
-        widths = np.maximum(width, closest)[cells.of_row]  # a small cell may have no row nearby
+        closest = np.minimum.reduceat(closest[cells.members.indices], cells.members.indptr[:-1])
+        widths = cells.greatest(closest).clip(min=width)[cells.of_row]  # a rare rate may have no row nearby
         rows = np.flatnonzero(nearest <= 3 * widths)
         density = cells.weights[rows] * np.exp(-nearest[rows] / widths[rows]) / (2 * widths[rows])
         now, rival = self.decisions[rows], self.leads[:, rows].argmin(axis=0)
@@ -91,7 +92,7 @@ class Search:
         places = cells.of_row[rows] * cells.n_classes
         entries = (np.append(places + rival, places + now), np.tile(np.arange(len(rows)), 2))
         flows = sparse.csr_array((np.append(density, -density), entries), (len(self.tally), len(rows)))
-        return cells.hits @ (flows @ gains.T) / cells.totals[:, None], width
+        return (cells.hits @ flows) @ gains.T / cells.totals[:, None], width
 
     def _propose(
         self, program: Program, price: float, boldness: float, caution: float, jitter: bool

@@ -102,3 +102,12 @@ def test_selectors():
     assert r.best_index(f, g, rank_objective=False) == 3
     assert r.best_index([0.1, 0.2, 0.3], [(0.5, 0), (0.2, 0.1), (0.1, 0.3)], rank_each=True) == 1
     np.testing.assert_allclose(r.shrink([0.1, 0.2], [(0.3, -0.1), (0, 0.2)]), [1 / 3, 2 / 3], atol=1e-8)
+
+
+def test_many_overlapping_selections_have_their_exact_rates():
+    rng = np.random.default_rng(0)
+    features, truth, scores = rng.normal(size=(5000, 14)), rng.integers(2, size=5000), rng.normal(size=5000)
+    caps = [r.recall(where={j: (0, None)}) <= 0 for j in range(14)]
+    found = r.RateProblem(None, caps, X=features, y=truth).exact(torch.tensor(scores)).constraints
+    expected = [np.mean(scores[(truth == 1) & (column >= 0)] > 0) for column in features.T]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
