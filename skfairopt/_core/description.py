@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
 
 T = TypeVar("T")
 
@@ -44,7 +45,10 @@ def default_params(cls: type) -> dict[str, Any]:
 
 
 def show(value: Any) -> str:
-    """`repr`, but functions go by name, not by address."""
+    """`repr`, but functions go by name, not by address, and a model by its kind, not its whole diagram."""
+    if hasattr(value, "predict"):
+        inner = type(value.estimator).__name__ if isinstance(value, FrozenEstimator) else "..."
+        return f"{type(value).__name__}({inner})"
     return value.__name__ if inspect.isfunction(value) else repr(value)
 
 

@@ -24,11 +24,12 @@ class Graphed:
     def __call__(self, *tensors: torch.Tensor) -> Any:
         if self.graph is None:
             self.calls += 1
-            self.stream = self.stream or torch.cuda.Stream()
-            self.stream.wait_stream(torch.cuda.current_stream())
+            usual = torch.cuda.current_stream(tensors[0].device)
+            self.stream = self.stream or torch.cuda.Stream(usual.device)
+            self.stream.wait_stream(usual)
             with torch.cuda.stream(self.stream):
                 self.outputs = self.step(*tensors) if self.calls <= _WARM_UP_CALLS else self._record(tensors)
-            torch.cuda.current_stream().wait_stream(self.stream)
+            usual.wait_stream(self.stream)
         if self.graph is not None:
             for static, tensor in zip(self.inputs, tensors, strict=True):
                 static.copy_(tensor)

@@ -50,10 +50,13 @@ class ConstraintReport:
         tables = [table.to_string(index=False, float_format=_figure) for table in self._tables()]
         return "\n\n".join([*tables, self.note]).strip() if tables else "No constraints."
 
-    def _repr_html_(self) -> str:
+    def to_html(self) -> str:
+        """The tables as a fragment of HTML. `skfairopt.metrics.audit` makes a whole page, with plots."""
         with pd.option_context("display.max_colwidth", None):
             tables = [table.to_html(index=False, float_format=_figure, border=0) for table in self._tables()]
         return "\n".join([*tables, f"<p>{html.escape(self.note if tables else 'No constraints.')}</p>"])
+
+    _repr_html_ = to_html
 
 
 def _figure(value: float) -> str:

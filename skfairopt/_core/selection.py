@@ -73,7 +73,8 @@ def _passes(values: Any, column: Any, condition: Any, missing: bool, strict: boo
     unknown = [category for key, category in wanted.items() if key not in keys]
     if strict and unknown:
         raise ValueError(
-            f"No rows have {column!r} equal to {unknown[0]!r}; its values include {categories.levels[:20]}."
+            f"No rows have {column!r} equal to {unknown[0]!r}; its values include {categories.levels[:20]}. "
+            "A list names categories; an interval is a tuple (low, high)."
         )
     spellings = {spelling_key(key): category for key, category in wanted.items()}
     for key, level in zip(keys, categories.levels, strict=True):

@@ -11,7 +11,7 @@ _COLOURS = {"met": "#1a7f4b", "broken": "#c0362c", "too few rows to tell": "#966
 _HEADLINES = {
     "met": "Every constraint is met.",
     "broken": "At least one constraint is broken.",
-    "too few rows to tell": "No constraint is shown to be broken, but some have too few rows to tell.",
+    "too few rows to tell": "There are too few rows to tell whether every constraint is met.",
     None: "No constraints were given, so there is no verdict.",
 }
 _WIDTH, _MARGIN = 260, 14
@@ -59,13 +59,17 @@ def render(audit: Any, title: str) -> str:
 def render_body(audit: Any, title: str) -> str:
     level = f"{100 * audit.level:g}%"
     facts = "".join(f"<dt>{escape(name)}</dt><dd>{escape(fact)}</dd>" for name, fact in audit.facts.items())
+    missed = int((~audit.constraints["met_on_rows"].astype(bool)).sum())
+    headline = _HEADLINES[audit.verdict]
+    if missed:
+        headline += f" The audited rows miss {missed} of {len(audit.constraints)} bounds."
     parts = [
         f"<h1>{escape(title)}</h1>",
-        f'<p class="headline" style="color:{_COLOURS[audit.verdict]}">{_HEADLINES[audit.verdict]}</p>',
+        f'<p class="headline" style="color:{_COLOURS[audit.verdict]}">{headline}</p>',
         f"<dl>{facts}</dl>",
     ]
     if len(audit.constraints):
-        headings = ["Constraint", "Bound", "Value", f"{level} interval", "", "Verdict"]
+        headings = ["Constraint", "Bound", "Value", "On these rows", f"{level} interval", "", "Verdict"]
         parts += ["<h2>Constraints</h2>", _table(headings, map(_verdict_row, audit.constraints.itertuples()))]
     for by, rates in audit.rates.groupby("by", sort=False):
         parts.append(f"<h2>Rates by {escape(by)}</h2>")
@@ -106,6 +110,7 @@ def _verdict_row(row: Any) -> list[str]:
         escape(row.constraint),
         f"{'≤' if row.relation == '<=' else '≥'} {row.bound:g}",
         _number(row.value),
+        "within" if row.met_on_rows else "<b>missed</b>",
         _interval(row.low, row.high),
         scale.svg(marks + scale.estimate(row, colour), 34, "The value and its interval against the bound"),
         f'<b style="color:{colour}">{row.verdict}</b>',

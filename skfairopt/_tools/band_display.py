@@ -108,6 +108,9 @@ class PredictiveBandDisplay:
         values = as_numbers(table.column(feature), feature)
         low, high = (np.nanmin(values), np.nanmax(values)) if limits is None else limits
         grid = np.linspace(low, high, grid_resolution)
+        if isinstance(table.column(feature).dtype, pd.CategoricalDtype):
+            # Between the codes lie only unseen categories.
+            grid = np.unique(values[(low <= values) & (values <= high)])
         held = {name: _typical(table, name) for name in table.names}
         held |= {table.resolve(name): value for name, value in (at or {}).items()}
         frame = pd.DataFrame(held | {feature: grid})
@@ -150,10 +153,11 @@ class PredictiveBandDisplay:
     def _shade(self, forbidden: np.ndarray) -> None:
         """Infinite ends reach far past the view, so that it can still be widened."""
         bottom, top = self.ax_.get_ylim()
-        reach = 100 * (top - bottom)
-        for slot, ends in enumerate(forbidden.clip(bottom - reach, top + reach).transpose(1, 2, 0)):
+        reach, labelled = 100 * (top - bottom), False
+        for ends in forbidden.clip(bottom - reach, top + reach).transpose(1, 2, 0):
             if not np.isnan(ends).all():
-                label = None if slot else "forbidden"
+                in_view = ((ends[0] < top) & (ends[1] > bottom)).any()
+                label, labelled = "forbidden" if in_view and not labelled else None, labelled or in_view
                 self.ax_.fill_between(self.grid, *ends, color="tab:red", alpha=0.18, lw=0, label=label)
         self.ax_.set_ylim(bottom, top)
 

@@ -45,3 +45,10 @@ def test_the_band_shows_the_model_and_its_rule_at_the_held_values(patients):
 def test_examples_draw(path):
     figure = runpy.run_path(str(path))["main"](quick=True)
     assert all(ax.has_data() for ax in figure.axes)
+
+
+def test_the_band_of_a_coded_category_stays_on_its_codes(patients):
+    X, dose, _ = patients
+    coded = X.assign(floor=(np.arange(len(X)) % 3 * 2)).astype({"floor": "category"})
+    model = regressor().fit(coded, dose)
+    assert PredictiveBandDisplay.from_estimator(model, coded, feature="floor").grid.tolist() == [0, 2, 4]

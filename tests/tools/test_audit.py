@@ -8,6 +8,7 @@ import pytest
 from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate
 from fairlearn.postprocessing import ThresholdOptimizer
 from scipy.stats import binomtest
+from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, precision_score, recall_score
@@ -17,7 +18,13 @@ from sklearn.preprocessing import FunctionTransformer
 
 from skfairopt import Bands
 from skfairopt.metrics import audit
-from skfairopt.rates import DemographicParity, EqualOpportunity, positive_prediction_rate, recall
+from skfairopt.rates import (
+    DemographicParity,
+    EqualOpportunity,
+    accuracy_rate,
+    positive_prediction_rate,
+    recall,
+)
 
 
 def test_rates_gaps_counts_and_intervals(plain, test):
@@ -150,3 +157,11 @@ def test_weights_do_not_change_the_counts_of_rows(fair, test):
     X, y = test
     weighted = audit(fair, X, y, sample_weight=np.where(y == "yes", 5, 1))
     assert weighted.rates["rows"].equals(audit(fair, X, y).rates["rows"])
+
+
+def test_the_page_says_when_the_rows_miss_a_bound_that_they_cannot_disprove():
+    features, labels = np.arange(20.0)[:, None], np.arange(20) % 5 > 0
+    model = DummyClassifier().fit(features, labels)
+    found = audit(model, features, labels, accuracy_rate() >= 0.85)
+    assert found.verdict == "too few rows to tell"
+    assert "rows miss 1 of 1 bounds" in found.to_html()
