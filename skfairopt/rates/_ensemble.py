@@ -102,8 +102,10 @@ class Penalty:
             weight.grad.addcmul_(weight.detach(), alpha, value=1 / MEMBERS)
 
     @torch.no_grad()
-    def adapt(self, x: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> None:
-        """`weights` is (members, 1, rows), and zero where a member skips a row."""
+    def adapt(
+        self, x: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, stakes: torch.Tensor
+    ) -> None:
+        """`weights` is (members, 1, rows), and zero where a member skips a row. `stakes` scale the rows."""
         linear, hidden = self.module.paths(x)
         scores = self.module.combine(x, linear, hidden)
         if self.module.n_outputs == 1:
@@ -117,8 +119,9 @@ class Penalty:
             torch.zeros_like(linear) if x.is_sparse else torch.einsum("bd,dmo->mob", x[:, self.ramps], curves)
         )
         parts = torch.stack([linear - curved, curved, hidden])
-        contrast = (weights - (weights == 0) * weights.sum(dim=0)) * residuals / weights.sum()
-        self.optimism.lerp_(((parts - parts.mean(dim=3, keepdim=True)) * contrast).sum(dim=(1, 2, 3)), 0.5)
+        contrast = (weights - (weights == 0) * weights.sum(dim=0)) * residuals * stakes / weights.sum()
+        centred = parts - (parts @ stakes / stakes.sum().clamp(min=1e-12))[..., None]
+        self.optimism.lerp_((centred * contrast).sum(dim=(1, 2, 3)), 0.5)
 
         on_curves = curves.square().sum()
         norms = [coefficients.square().sum() - on_curves, on_curves, self.module.second.square().sum()]

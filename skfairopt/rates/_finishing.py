@@ -58,15 +58,13 @@ class Finisher:
         last = self._at_operating_point(snapshots[-1])
         if not checks and not self.polish and selection == "last":
             return self.judge([last])
-        repaired, search = self._repair(
-            self._best(snapshots, checks) if selection == "best" else last, checks
-        )
+        repaired, search = self.repair(self._best(snapshots, checks) if selection == "best" else last, checks)
         if self.randomized or selection == "shrink":
             mixed = self._shrink(snapshots, repaired, search, checks)
             if mixed.meets(checks) or (self.randomized and not repaired.meets(checks)):
                 return mixed
         if not repaired.meets(checks) and selection != "best" and len(snapshots) > 1:
-            second, _ = self._repair(self._best(snapshots[:-1], checks), checks)
+            second, _ = self.repair(self._best(snapshots[:-1], checks), checks)
             return min(repaired, second, key=lambda one: one.excesses(checks).max())
         return repaired
 
@@ -74,22 +72,35 @@ class Finisher:
         """Meet the checks on some rows if possible: unseen ones, where memorising cannot help."""
         part = copy.copy(self)
         part.cells, part.polish = self.cells.reweighted(self.cells.weights * rows), False
-        repaired, _ = part._repair(start, checks)
+        repaired, _ = part.repair(start, checks)
         return repaired.mixture.snapshots[0] if repaired.meets(checks) else start
+
+    def thresholded(self, start: Snapshot, surprise: np.ndarray, checks: list[Check]) -> Snapshot:
+        """Tune the intercepts on unseen scores, then move them no further than the seen ones demand."""
+        levels = [check for check in checks if check.on_decisions and not check.compares]
+        for unseen in (True, False):
+            directions = self._search_from(start, []).directions
+            directions.scores += surprise * unseen
+            search = Search(directions, self.cells, self.rng)
+            search.run(self.objective, levels, polish=unseen)
+            start = directions.snapshot(search.position)
+        return start
 
     def _search_from(self, start: Snapshot, forms: list[Form]) -> Search:
         atoms = sorted({atom for form in forms for atom in form.atoms()})
         directions = find_directions(start, self.features, self.device, self.cells, atoms, self.rng)
         return Search(directions, self.cells, self.rng)
 
-    def _repair(self, start: Snapshot, checks: list[Check]) -> tuple[Candidate, Search]:
+    def repair(
+        self, start: Snapshot, checks: list[Check], spend_slack: bool = True
+    ) -> tuple[Candidate, Search]:
         checks = [check for check in checks if check.on_decisions]
         forms = [form for check in checks for form in check.forms] + [self.objective] * self.polish
         # Slack is worth spending only where the rates are measured too well to be overfitted.
         polish = self.polish or (bool(checks) and self.cells.rows.min() >= _WELL_MEASURED)
         for _ in range(3):
             search = self._search_from(start, forms)
-            found = search.run(self.objective, checks, polish=polish)
+            found = search.run(self.objective, checks, polish=polish and spend_slack)
             start, polish = search.directions.snapshot(search.position), False
             repaired = self.judge([start])
             # The search counts in float32, and only each row's first change of class along a line.

@@ -1,8 +1,11 @@
 """The course of a fit: train, finish, test and judge."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 from skorch.history import History
 
 from .._core.features import Features
@@ -11,13 +14,16 @@ from ._cells import Cells
 from ._checks import Check
 from ._confidence import certify
 from ._finishing import Candidate, Finisher
+from ._forms import Custom
 from ._net import RateNet
+from ._rival import earned
 from ._snapshots import Snapshot
 from ._training import Trainer
 from ._verdict import collapse, miss
 
 THREADED = 2 * 10**7  # entries of the encoded table, above which several threads repay their overhead
 _SNAPSHOTS = 12
+_FEW_ROWS = 1000  # in the smallest cell
 
 
 @dataclass
@@ -38,20 +44,33 @@ class Fitting:
         checks, trainer = cells.plan.checks, self.trainer
         finisher = Finisher(self.features, trainer.device, choosing, self.randomized, trainer.seed)
 
+        quiet = replace(trainer, callbacks=None, verbose=0)
+
         def train(checks: list[Check]) -> list[Snapshot]:
             self.net = trainer.run(choosing, checks, _SNAPSHOTS, self.net)
             last = self.net.snapshot()
-            if self.net.judged is not None:
-                last = finisher.repaired_on(self.net.judged, last, checks)
+            if self.net.roles.judged is not None:
+                last = finisher.repaired_on(self.net.roles.judged, last, checks)
             return [*self.net.snapshots, last]
 
         def refit(fewer: list[Check]) -> Candidate:
-            net = replace(trainer, callbacks=None, verbose=0).run(choosing, fewer, 0)
-            return finisher.finish([net.snapshot()], fewer, "last")
+            return finisher.finish([quiet.run(choosing, fewer, 0).snapshot()], fewer, "last")
+
+        def train_plain(fewer: list[Check]) -> RateNet:
+            plain = copy.copy(choosing)
+            plain.plan = choosing.plan.plain()
+            return quiet.run(plain, fewer, 0)
+
+        def choose() -> tuple[Candidate, str | None]:
+            usual = partial(finisher.finish, train(checks), checks, self.selection)
+            if self.net is None or not self._may_memorise(cells):
+                return usual(), None
+            selects = self.randomized or self.selection != "last"
+            return earned(self.net, checks, finisher, usual, train_plain, selects)
 
         with threads_for(large=math.prod(self.features.shape) > THREADED):
             if testing is None or self.confidence is None:
-                candidate, failure = finisher.finish(train(checks), checks, self.selection), None
+                candidate, failure = choose()
             else:
                 candidate, failure = certify(
                     checks, testing, finisher, train, self.selection, self.confidence
@@ -60,3 +79,10 @@ class Fitting:
             failure = failure or miss(candidate, checks, cells) or collapse(candidate, checks, cells, refit)
         assert self.net is not None
         return candidate, self.net.history, failure
+
+    def _may_memorise(self, cells: Cells) -> bool:
+        """Whether our network was asked for a level that rests on few rows, and that can be measured."""
+        plan, few = cells.plan, np.bincount(cells.of_row).min() < _FEW_ROWS
+        return bool(
+            self.trainer.own and few and plan.sets_levels(plan.checks) and not plan.objective.find(Custom)
+        )

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from .._core.batches import Rows
+from .._core.features import Features, chunks
 from .._core.net import ClassifierNet
 from ._ensemble import Ensemble, Penalty, member_scores
 from ._multipliers import Multipliers
 from ._relaxation import Costs, Relaxation
-from ._snapshots import ModuleSnapshot, NetworkSnapshot, Snapshot
+from ._sampling import Roles
+from ._snapshots import ModuleSnapshot, NetworkSnapshot, Snapshot, by_class
 
 _ADAPTATIONS = 24
 _WARM_UP = 0.12
@@ -41,7 +43,7 @@ class RateNet(ClassifierNet):
     """Batches carry `cell`, and weights by member: `learn` for the proxies and `judge` for the exact values.
 
     `owners` gives the user's constraint behind each constraint row. `n_snapshots` are kept from the last
-    two thirds of the run. In two-dataset training, `judged` marks the multipliers' rows.
+    two thirds of the run. `uneven` says that the game may pull far harder on some rows than on others.
     """
 
     def __init__(
@@ -50,13 +52,15 @@ class RateNet(ClassifierNet):
         *,
         penalty: Penalty | None,
         owners: list[int],
-        judged: np.ndarray | None,
+        features: Features,
+        roles: Roles,
+        uneven: bool,
         n_snapshots: int,
         **kwargs: Any,
     ) -> None:
         super().__init__(module, **kwargs)
         self.penalty, self.owners, self.n_snapshots = penalty, np.array(owners, dtype=int), n_snapshots
-        self.judged = judged
+        self.features, self.roles, self.uneven = features, roles, uneven
         self.snapshots: list[Snapshot] = []
 
     def snapshot(self) -> Snapshot:
@@ -103,9 +107,39 @@ class RateNet(ClassifierNet):
         torch.mul(self.criterion_.full_paces, pace, out=self.criterion_.paces)
         if self.penalty is not None and self.penalty.adapts and _due(done, total, 0.08, 0.8, _ADAPTATIONS):
             batch, labels = dataset.gather(rows)
-            self.penalty.adapt(batch["X"], labels, _by_member(batch["learn"]))
+            weights = _by_member(batch["learn"])
+            self.penalty.adapt(batch["X"], labels, weights, self._stakes(batch["cell"], weights))
         if _due(done, total, 1 / 3, 1.0, self.n_snapshots):
             self.snapshots.append(self.snapshot())
+
+    def _stakes(self, cells: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        """How hard the game pulls on each row at a tie, as a multiple of the plain loss's pull.
+
+        A floor on recall can pull on a few rows a hundred times harder, and they are memorised first.
+        """
+        ones = torch.ones_like(weights[:1])
+        if not self.uneven:
+            return ones.flatten()
+        n_outputs = self.module_.n_outputs
+        ties = ones.new_zeros(1, n_outputs, len(cells), requires_grad=True)
+        proxies = self.criterion_(ties, cells, ones * weights.sum())
+        (pulls,) = torch.autograd.grad(proxies, ties, self.criterion_.multipliers.weights)
+        return pulls[0].abs().amax(dim=0) / (1 - 1 / max(2, n_outputs))
+
+    @torch.no_grad()
+    def surprise(self, deployed: Features) -> np.ndarray:
+        """How much higher each (class, row) scores in the members that never saw the row than in `predict`.
+
+        `deployed` are the features that `predict` sees, in which a base estimator may have seen the row too.
+        """
+        scores = self._member_scores(self.features)
+        seen = scores if deployed is self.features else self._member_scores(deployed)
+        unseen = _by_member(torch.as_tensor(~self.roles.learns))
+        difference = (scores * unseen).sum(dim=0) / unseen.sum(dim=0) - seen.mean(dim=0)
+        return by_class(difference.T).T.numpy()
+
+    def _member_scores(self, features: Features) -> torch.Tensor:
+        return torch.cat([self.module_.members(x) for x in chunks(features)], dim=2).cpu()
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         if not np.isfinite(self.history[-1, "train_loss"]):

@@ -1,9 +1,10 @@
 """Turn the user's descriptions into forms over basic rates, for the groups and classes of some data."""
 
+import copy
 import numbers
 import operator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_scalar
@@ -74,6 +75,16 @@ class Plan:
         if any(form.find(Custom) for check in self.checks for form in check.forms):
             raise ValueError("A Term can be part of the objective only: `predict` cannot be audited on it.")
         self.atoms = list(self._positions)
+
+    def sets_levels(self, checks: list[Check]) -> bool:
+        """Whether more is asked than a low error and parities: a floor, a cap or another objective."""
+        return self.objective is not self.error or not all(check.compares for check in checks)
+
+    def plain(self) -> Self:
+        """The same rates, with the error as the objective."""
+        other = copy.copy(self)
+        other.objective = self.error
+        return other
 
     def describe(self, atom: int) -> str:
         rate, group = self._origins[atom]

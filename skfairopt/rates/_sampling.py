@@ -85,11 +85,12 @@ def _standing_in(cells: Cells, uses: np.ndarray, chances: np.ndarray) -> np.ndar
 class Roles:
     """Masks of the rows that train and validate, and the per-row arrays of their batches.
 
-    In two-dataset training, `judged` marks the rows that move the multipliers.
+    `learns` is (rows, members). In two-dataset training, `judged` marks the rows that move the multipliers.
     """
 
     training: np.ndarray
     validating: np.ndarray
+    learns: np.ndarray
     judged: np.ndarray | None
     quota: np.ndarray
     arrays: dict[str, np.ndarray]
@@ -138,4 +139,4 @@ def assign_roles(
             cells.weights[validating] / cells.weights[validating].mean() * cells.weights.sum()
         )
     arrays = {"cell": cells.of_row, "learn": learn, "judge": judge, "y": cells.labels[cells.of_row]}
-    return Roles(training, validating, judges.any(axis=1) if judged else None, quota, arrays)
+    return Roles(training, validating, learns, judges.any(axis=1) if judged else None, quota, arrays)

@@ -7,10 +7,15 @@ import numpy as np
 from ._cells import Cells
 from ._checks import Check
 from ._finishing import Candidate
+from ._forms import Measured
 
 # A model is nearly constant if it departs from its usual decision this much less often than it would
 # without the constraints that compare groups, or without any.
 _COLLAPSE_BY_COMPARISON, _COLLAPSE = 0.15, 0.02
+# No sensible model varies much more than the labels do, which usually spares the refit.
+_MOST_VARIETY = 1.2
+# Unseen scores come from one member, which does a little worse than the mean of all.
+_CHANCE, _LONE_MEMBER = 0.025, 0.02
 _ASKS_FOR_A_SHARE = ("positive_prediction_rate", "negative_prediction_rate", "churn")
 
 
@@ -23,19 +28,30 @@ def variety(candidate: Candidate, cells: Cells) -> float:
     return float(np.average(np.abs(decisions - usual).sum(axis=1), weights=weights) / 2)
 
 
+def _asks_for_a_share(checks: list[Check], cells: Cells) -> bool:
+    atoms = (atom for check in checks for atom in check.forms[0].atoms())
+    return any(cells.plan.atoms[atom].name in _ASKS_FOR_A_SHARE for atom in atoms)
+
+
+def _label_variety(cells: Cells) -> float:
+    return 1 - np.bincount(cells.labels, cells.cell_weights).max() / cells.weights.sum()
+
+
+def is_varied(candidate: Candidate, cells: Cells) -> bool:
+    """Whether a floor or a cap cannot be said to have left only a constant."""
+    return variety(candidate, cells) >= _COLLAPSE * _MOST_VARIETY * _label_variety(cells)
+
+
 def collapse(
     candidate: Candidate, checks: list[Check], cells: Cells, refit: Callable[[list[Check]], Candidate]
 ) -> str | None:
     """Say so if only a nearly constant model was left. `refit` trains under fewer checks, for comparison."""
     found = variety(candidate, cells)
     levels = [check for check in checks if not check.compares]
-    names = {cells.plan.atoms[atom].name for check in levels for atom in check.forms[0].atoms()}
     trials = [(levels, _COLLAPSE_BY_COMPARISON)] * (len(levels) < len(checks))
-    trials += [([], _COLLAPSE)] * (bool(levels) and names.isdisjoint(_ASKS_FOR_A_SHARE))
-    # No sensible model varies much more than the labels do, which usually spares the refit.
-    labels = 1 - np.bincount(cells.labels, cells.cell_weights).max() / cells.weights.sum()
+    trials += [([], _COLLAPSE)] * (bool(levels) and not _asks_for_a_share(levels, cells))
     for fewer, least in trials:
-        if found < least * (0.5 if fewer else 1.2 * labels):
+        if found < least * (0.5 if fewer else _MOST_VARIETY * _label_variety(cells)):
             reference = variety(refit(fewer), cells)
             # A handful of rows on either side proves nothing.
             if found < least * reference and reference > 4 / np.count_nonzero(cells.weights):
@@ -46,6 +62,21 @@ def collapse(
                     f"decisions depart from the usual one, against {reference:.1%} without them."
                     f"{_advice(blamed, candidate, cells)}"
                 )
+    return None
+
+
+def memorised(unseen: Measured, checks: list[Check], cells: Cells) -> str | None:
+    """Name a floor or a cap that the unseen scores miss by more than chance would explain."""
+    for check in checks:
+        value = float(check.value(unseen))
+        if check.compares or np.isnan(value) or _asks_for_a_share([check], cells):
+            continue
+        hopeful = check.interval(unseen, _CHANCE)[check.sign < 0]
+        if check.sign * (hopeful - check.bound) > _LONE_MEMBER:
+            return (
+                f"{check.label} could be met only by memorising these rows: scored by the parts of the "
+                f"network that never saw them, it is {value:.3g}. Loosen a bound, or add rows or columns."
+            )
     return None
 
 

@@ -116,10 +116,17 @@ def test_deterministic_selections(selection):
 
 
 def test_best_recall_at_a_precision_floor_matches_a_tuned_threshold():
-    predicted = fit(r.precision() >= 0.7, objective=1 - r.recall()).predict(X) == "yes"
-    precisions, recalls, _ = metrics.precision_recall_curve(TRUTH, fit(None).predict_proba(X)[:, 1])
-    assert metrics.precision_score(TRUTH, predicted) >= 0.7
-    assert metrics.recall_score(TRUTH, predicted) >= recalls[precisions >= 0.7].max() - 0.015
+    model = fit(r.precision() >= 0.7, objective=1 - r.recall())
+    assert metrics.precision_score(y, model.predict(X), pos_label="yes") >= 0.7
+    new_X, new_y = people(20_000, seed=1)
+    truth, predicted = new_y == "yes", model.predict(new_X) == "yes"
+    reached = metrics.precision_score(truth, predicted)
+    plain = fit(None)
+    on_seen, _, thresholds = metrics.precision_recall_curve(TRUTH, plain.predict_proba(X)[:, 1])
+    scores = plain.predict_proba(new_X)[:, 1]
+    assert reached >= metrics.precision_score(truth, scores >= thresholds[np.argmax(on_seen >= 0.7)]) - 0.01
+    precisions, recalls, _ = metrics.precision_recall_curve(truth, scores)
+    assert metrics.recall_score(truth, predicted) >= recalls[precisions >= reached].max() - 0.015
 
 
 def test_an_f_score_objective_beats_the_plain_model_on_rare_labels():
@@ -132,9 +139,10 @@ def test_an_f_score_objective_beats_the_plain_model_on_rare_labels():
 def test_a_worst_group_objective():
     goal = r.upper_bound(r.false_negative_rate(), r.false_positive_rate(), by="sex")
 
+    new_X, new_y = people(20_000, seed=1)
+
     def worst(model):
-        rates = {"missed": fm.false_negative_rate, "alarms": fm.false_positive_rate}
-        return by_group(rates, model.predict(X) == "yes", X.sex).by_group.to_numpy().max()
+        return (model.predict(new_X) != new_y).groupby([new_X.sex, new_y]).mean().max()
 
     assert worst(fit(None, objective=goal)) < worst(fit(None)) - 0.07
 
