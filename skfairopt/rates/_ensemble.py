@@ -76,13 +76,15 @@ class Penalty:
     counting the optimism `caution` times.
     """
 
-    START, LEAST, MOST = (10.0, 30.0, 10.0), 0.3, 3000.0  # in units of 1 / rows
+    START, LEAST, MOST = (3.0, 100.0, 10.0), 0.3, 3000.0  # in units of 1 / rows
     PACE = 0.6
+    # Ramps also carry a column's straight trend, and would be paid for what the plain input can do alone.
+    CAUTIONS = (1.0, 3.0, 1.0)
 
     def __init__(
         self, module: Ensemble, ramps: slice, n_rows: float, fixed: float | None, caution: float
     ) -> None:
-        self.caution = caution
+        self.caution = caution * module.first.new_tensor(self.CAUTIONS)
         self.module, self.ramps, self.n_rows, self.adapts = module, ramps, n_rows, fixed is None
         self.alphas = module.first.new_tensor([c / n_rows if fixed is None else fixed for c in self.START])
         self.optimism = torch.zeros_like(self.alphas)

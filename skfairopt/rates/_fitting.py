@@ -16,7 +16,7 @@ from ._confidence import certify
 from ._finishing import Candidate, Finisher
 from ._forms import Custom
 from ._net import RateNet
-from ._rival import earned
+from ._rival import Run, earned
 from ._snapshots import Snapshot
 from ._training import Trainer
 from ._verdict import collapse, miss
@@ -56,17 +56,20 @@ class Fitting:
         def refit(fewer: list[Check]) -> Candidate:
             return finisher.finish([quiet.run(choosing, fewer, 0).snapshot()], fewer, "last")
 
-        def train_plain(fewer: list[Check]) -> RateNet:
+        def outcome(net: RateNet) -> Run:
+            return net.snapshot(), net.surprise(trainer.features, self.features)
+
+        def train_plain(fewer: list[Check]) -> Run:
             plain = copy.copy(choosing)
             plain.plan = choosing.plan.plain()
-            return quiet.run(plain, fewer, 0)
+            return outcome(quiet.run(plain, fewer, 0))
 
         def choose() -> tuple[Candidate, str | None]:
             usual = partial(finisher.finish, train(checks), checks, self.selection)
             if self.net is None or not self._may_memorise(cells):
                 return usual(), None
             selects = self.randomized or self.selection != "last"
-            return earned(self.net, checks, finisher, usual, train_plain, selects)
+            return earned(outcome(self.net), checks, finisher, usual, train_plain, selects)
 
         with threads_for(large=math.prod(self.features.shape) > THREADED):
             if testing is None or self.confidence is None:

@@ -52,7 +52,6 @@ class RateNet(ClassifierNet):
         *,
         penalty: Penalty | None,
         owners: list[int],
-        features: Features,
         roles: Roles,
         uneven: bool,
         n_snapshots: int,
@@ -60,7 +59,7 @@ class RateNet(ClassifierNet):
     ) -> None:
         super().__init__(module, **kwargs)
         self.penalty, self.owners, self.n_snapshots = penalty, np.array(owners, dtype=int), n_snapshots
-        self.features, self.roles, self.uneven = features, roles, uneven
+        self.roles, self.uneven = roles, uneven
         self.snapshots: list[Snapshot] = []
 
     def snapshot(self) -> Snapshot:
@@ -127,13 +126,13 @@ class RateNet(ClassifierNet):
         return pulls[0].abs().amax(dim=0) / (1 - 1 / max(2, n_outputs))
 
     @torch.no_grad()
-    def surprise(self, deployed: Features) -> np.ndarray:
+    def surprise(self, learned: Features, deployed: Features) -> np.ndarray:
         """How much higher each (class, row) scores in the members that never saw the row than in `predict`.
 
-        `deployed` are the features that `predict` sees, in which a base estimator may have seen the row too.
+        `deployed` are the features as `predict` sees them, when a base estimator may have seen the row too.
         """
-        scores = self._member_scores(self.features)
-        seen = scores if deployed is self.features else self._member_scores(deployed)
+        scores = self._member_scores(learned)
+        seen = scores if deployed is learned else self._member_scores(deployed)
         unseen = _by_member(torch.as_tensor(~self.roles.learns))
         difference = (scores * unseen).sum(dim=0) / unseen.sum(dim=0) - seen.mean(dim=0)
         return by_class(difference.T).T.numpy()

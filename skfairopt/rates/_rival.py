@@ -13,14 +13,16 @@ from scipy.special import softmax
 from ._checks import Check
 from ._finishing import Candidate, Finisher
 from ._forms import Measured
-from ._net import RateNet
-from ._snapshots import snapshot_probabilities
+from ._snapshots import Snapshot, snapshot_probabilities
 from ._verdict import is_varied, memorised
 
 # In units of a rate: how much better a figure may look on seen rows before the rival is trained, and
 # before a selection among snapshots, which knows only the seen rows, is overruled.
 _FLATTERY, _GROSS_FLATTERY = 0.02, 0.05
 _PRICE = 2.0  # of a miss, in units of the objective
+
+# A last snapshot, and its `RateNet.surprise`.
+Run = tuple[Snapshot, np.ndarray]
 
 
 class _Entry:
@@ -29,14 +31,14 @@ class _Entry:
     `unseen` measures the tuned one, since no row is unseen by the repair.
     """
 
-    def __init__(self, net: RateNet, checks: list[Check], finisher: Finisher, on_unseen: bool = True) -> None:
+    def __init__(self, run: Run, checks: list[Check], finisher: Finisher, on_unseen: bool = True) -> None:
         self.checks, self.cells = checks, finisher.cells
-        surprise = net.surprise(finisher.features)
+        last, surprise = run
         if self.cells.plan.rankings:
-            self.candidate = finisher.finish([net.snapshot()], checks, "last")
+            self.candidate = finisher.finish([last], checks, "last")
             (tuned,) = self.candidate.mixture.snapshots
         else:
-            tuned = finisher.thresholded(net.snapshot(), surprise * on_unseen, checks)
+            tuned = finisher.thresholded(last, surprise * on_unseen, checks)
             self.candidate, _ = finisher.repair(tuned, checks, spend_slack=False)
         (seen,) = snapshot_probabilities([tuned], finisher.features, finisher.device)
         unseen = softmax(np.log(seen + 1e-300) + surprise.T, axis=1)
@@ -62,18 +64,18 @@ class _Entry:
 
 
 def earned(
-    net: RateNet,
+    run: Run,
     checks: list[Check],
     finisher: Finisher,
     usual: Callable[[], Candidate],
-    train_plain: Callable[[list[Check]], RateNet],
+    train_plain: Callable[[list[Check]], Run],
     selects: bool,
 ) -> tuple[Candidate, str | None]:
     """The better of the run and its rival on unseen scores; and the reason, if only memorising is left.
 
     `usual` finishes the run by its seen rows alone, and `selects` says that the user chose how it does.
     """
-    own = _Entry(net, checks, finisher)
+    own = _Entry(run, checks, finisher)
     if selects and own.flattery() <= _GROSS_FLATTERY:
         return usual(), None
     if own.is_usable() and own.needs_no_repair() and own.flattery() <= _FLATTERY:

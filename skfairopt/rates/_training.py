@@ -106,7 +106,6 @@ class Trainer:
                 module,
                 penalty=penalty,
                 owners=program.owners[1:],
-                features=self.features,
                 roles=roles,
                 uneven=cells.plan.sets_levels(checks) and not cells.plan.rankings,
                 n_snapshots=n_snapshots,

@@ -1,4 +1,4 @@
-"""A floor or a cap on a rate with few rows must carry over to new rows as well as a tuned threshold does."""
+"""With few rows, or few positives, the defaults must do about as well on new rows as simple rules."""
 
 import numpy as np
 import pytest
@@ -59,3 +59,8 @@ def test_bounds_that_only_memorising_meets_are_refused():
     # The best possible classifier has a recall and a precision of about 0.79.
     with pytest.raises(InfeasibleError, match="only by memorising"):
         fit([r.recall() >= 0.87, r.precision() >= 0.87], SMALL)
+
+
+def test_a_straight_boundary_costs_little_against_logistic_regression():
+    rows, (X, y) = table(3000), table(60_000, seed=1)
+    assert fit(None, rows).score(X, y) > LogisticRegression().fit(*rows).score(X, y) - 0.003
