@@ -30,7 +30,7 @@ class Table:
     def __init__(self, X: Any, *, allow_nd: bool = False) -> None:
         if nw.dependencies.is_polars_lazyframe(X):
             raise TypeError("X is a polars LazyFrame. Call its collect() first.")
-        if isinstance(X, dict | list) and len(X) and (isinstance(X, dict) or isinstance(X[0], dict)):
+        if type(X) is dict or (isinstance(X, list) and X and isinstance(X[0], dict)):
             raise TypeError("X must be a table. Make one from dicts with pandas.DataFrame([row, ...]).")
         if not isinstance(X, pd.DataFrame | np.ndarray) and nw.dependencies.is_into_dataframe(X):
             X = _to_pandas(X)

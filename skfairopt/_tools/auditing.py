@@ -13,7 +13,7 @@ from sklearn.utils import check_scalar
 from .._core.groups import as_specs
 from .._core.storage import public
 from ..rates import Parity, accuracy_rate, false_positive_rate, positive_prediction_rate, precision, recall
-from ..rates._reporting import build_report, rows_of
+from ..rates._reporting import build_report
 from .audit_page import render, render_body
 from .judging import Judged, constraints_of, judge_estimator, unwrap
 
@@ -132,7 +132,7 @@ def audit(
     cells, measured = judged.measure(constraints_of(final) if own else constraints)
     verdicts = [
         {**row, "met_on_rows": row["met"], "verdict": row["on_new_data"]}
-        for row in build_report(cells, measured, level).rows
+        for row in build_report(cells, measured, judged.output.decisions, level).rows
     ]
     named = [factor.source for factor in cells.plan.factors if factor.kind == "groups"]
     # With no constraint to judge, the groups are all there is to show, so their absence must raise.
@@ -189,15 +189,10 @@ def _one_grouping(judged: Judged, by: Any, level: float) -> tuple[list[dict[str,
     cells, measured = judged.measure([Parity(rate, 1, 0, by=by) for rate in _RATES.values()])
     suffixes = [f" of {label}" for label in judged.sample.classes] if _each_class(judged) else [""]
     names = [name + suffix for name in _RATES for suffix in ([""] if name == "accuracy" else suffixes)]
-    report = build_report(cells, measured, level)
+    report = build_report(cells, measured, judged.output.decisions, level)
     # Each rate has two checks, a gap and then a ratio, with the same figures for its groups.
     size = len(cells.plan.checks[0].groups)
     details = {name: report.details[2 * at * size : (2 * at + 1) * size] for at, name in enumerate(names)}
-    # A precision rests on the rows predicted positive, which are counted without their weights.
-    counted = cells.reweighted((cells.weights > 0).astype(float)).measure(judged.output.decisions)
-    for rows, check in zip(details.values(), cells.plan.checks[::2], strict=True):
-        for row, form in zip(rows, check.forms, strict=True):
-            row["rows"] = rows_of(form, cells, counted)
     gaps = [
         {"rate": name, **_figures("gap", gap), **_figures("ratio", ratio)}
         for name, gap, ratio in zip(names, report.rows[::2], report.rows[1::2], strict=True)

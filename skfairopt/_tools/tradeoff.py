@@ -237,7 +237,8 @@ class _Pool:
         plan = cells.plan
         errors = [float(plan.error.value(measured)), *plan.error.interval(measured, (1 - _LEVEL) / 2)]
         by_name: dict[tuple[int, int], list[list[float]]] = {}
-        for check, row in zip(plan.checks, build_report(cells, measured, _LEVEL).rows, strict=True):
+        report = build_report(cells, measured, judged.output.decisions, _LEVEL)
+        for check, row in zip(plan.checks, report.rows, strict=True):
             by_name.setdefault((check.owner, check.sign), []).append(
                 [row[k] for k in ("value", "low", "high")]
             )

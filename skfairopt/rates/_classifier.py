@@ -344,4 +344,5 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         )
         cells = Cells(Plan(None, self.constraints, sample, self.pos_label))
         probabilities = self._apply(self._mixture.probabilities, table)
-        return build_report(cells, cells.measure(self._mixture.decisions(probabilities), probabilities))
+        decisions = self._mixture.decisions(probabilities)
+        return build_report(cells, cells.measure(decisions, probabilities), decisions)

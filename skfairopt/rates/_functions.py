@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ._expressions import Expression, Extreme, FScore, Rate, ThresholdMetric
 
 
@@ -76,6 +78,8 @@ def churn(reference: Any, **options: Any) -> Rate:
     `reference` is that model, fitted and wrapped in `sklearn.frozen.FrozenEstimator`, or the column of X
     that holds its predictions. Such a column is not a model input, and `predict` does not need it.
     """
+    if not hasattr(reference, "predict") and np.ndim(reference):
+        raise TypeError("churn() holds no rows. Put the earlier predictions in a column of X, and name it.")
     return Rate("churn", reference, **options)
 
 

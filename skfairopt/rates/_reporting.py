@@ -18,25 +18,29 @@ def on_new_data(check: Check, low: float, high: float) -> str:
     return "broken" if check.sign * (best - check.bound) > 0 else "too few rows to tell"
 
 
-def rows_of(form: Form, cells: Cells, measured: Measured) -> int:
+def _rows_of(form: Form, cells: Cells, unweighted: Measured) -> int:
     """The rows behind the form's least populated rate. A precision rests on the flagged rows alone."""
     counts = [cells.counts[atom] for atom in form.atoms()]
     counts += [
-        np.nan_to_num(node.denominator.value(measured)) * cells.counts[node.hits]
+        np.nan_to_num(node.denominator.value(unweighted)) * cells.counts[node.hits]
         for node in form.find(Ratio)
         if not node.beta
     ]
     return round(min(counts, default=0))
 
 
-def build_report(cells: Cells, measured: Measured, level: float = 0.95) -> ConstraintReport:
-    tail = (1 - level) / 2
+def build_report(
+    cells: Cells, measured: Measured, decisions: np.ndarray, level: float = 0.95
+) -> ConstraintReport:
+    """`measured` has the rates of `decisions`."""
+    tail, counting = (1 - level) / 2, cells.reweighted((cells.weights > 0).astype(float))
+    unweighted = counting.from_tallies(counting.tally(decisions))
     rows: list[dict[str, Any]] = []
     details: list[dict[str, Any]] = []
     for check in cells.plan.checks:
         value, met = float(check.value(measured)), check.is_met(measured)
         low, high = map(float, check.interval(measured, tail))
-        counts = [rows_of(form, cells, measured) for form in check.forms]
+        counts = [_rows_of(form, cells, unweighted) for form in check.forms]
         rows.append(
             {
                 "constraint": check.label,

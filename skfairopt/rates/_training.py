@@ -215,12 +215,22 @@ def _costs(program: Program, cells: Cells) -> Any:
     )
 
 
+def _tightness(row: Form) -> float:
+    """A cap near 0 or a floor near 1 needs a large multiplier, and is only ever missed by a little."""
+    if row.nodes or len(row.linear) != 1:
+        return 1.0
+    (coefficient,) = row.linear.values()
+    room = -(row.constant + min(0, coefficient)) / (abs(coefficient) or 1)
+    return max(1, 0.15 / max(room, 0.003))
+
+
 def _paces(program: Program, cells: Cells) -> np.ndarray:
     """A constraint on few rows has large costs and noisy values, so its multiplier must move slowly."""
     costs = _costs(program, cells)[1:]
     shares = np.repeat(cells.cell_weights, cells.n_classes) * cells.weights.sum()
     leverage = costs.multiply(costs) @ shares
     paces = np.sqrt(np.where(leverage > 0, 8 / np.maximum(leverage, 1), 1.0))
+    paces *= [_tightness(row) for row in program.rows[1:]]
     # The multipliers of the rows that define the objective must grow to match its weight.
     defining = np.array(program.owners[1:]) < 0
     return np.where(defining, paces * _emphasis(cells) / math.sqrt(max(1, defining.sum())), paces)

@@ -240,3 +240,11 @@ def test_a_report_counts_the_flagged_rows_behind_a_precision():
 def test_a_group_spelled_almost_like_one_in_the_data_is_refused():
     with pytest.raises(ValueError, match="case or spacing"):
         fit(r.recall(group="Female") >= 0.5)
+
+
+def test_a_tight_cap_on_churn_is_reached():
+    earlier = np.where((X.skill > 0.5) | (X.age > 62), "yes", "no")
+    model = fit(r.churn("earlier") <= 0.005, X.assign(earlier=earlier), max_epochs="auto")
+    assert np.mean(model.predict(X) != earlier) <= 0.005
+    with pytest.raises(TypeError, match="column of X"):
+        r.churn(earlier)
