@@ -9,6 +9,7 @@ import rates_peers as peers
 from harness import run_sections, show, timed
 from rates_data import RATES, gap, load
 from rates_peers import ODDS, PARITY
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from skfairopt import RateConstrainedClassifier, rates
 from skfairopt.exceptions import InfeasibleError
@@ -23,9 +24,22 @@ def ours(X, y, groups, kind, bound, seed=0, **params):
     return lambda X, groups: model.predict(X)
 
 
-def trial(fit, split, kind, raw):
+def on_boosting(X, y, groups, kind, seed, reads_groups=False):
+    def inputs(X, groups):
+        return X.assign(group=groups) if reads_groups else X
+
+    trees = HistGradientBoostingClassifier(random_state=seed)
+    predict = ours(inputs(X, groups), y, groups, kind, 0.02, seed, base_estimator=trees)
+    return lambda X, groups: predict(inputs(X, groups), groups)
+
+
+def raw(train, test):
+    return train, test
+
+
+def trial(fit, split, kind, prepare=raw):
     (X, y, groups), (new, truth, new_groups) = split
-    X, new = (X, new) if raw else peers.encoded(X, new)
+    X, new = prepare(X, new)
     predict, seconds = timed(lambda: fit(X, y, groups, kind))
     predicted = predict(new, new_groups)
     return {
@@ -50,10 +64,10 @@ def compare(title, folder, entrants, seeds):
     split, rows = load("adult sex", folder), []
     for kind in (PARITY, ODDS):
         for name in entrants(kind, 0):
-            raw = name.startswith("skfairopt")
-            trials = [
-                trial(entrants(kind, seed)[name], split, kind, raw) for seed in range(5 if raw else seeds)
-            ]
+            mine = name.startswith("skfairopt")
+            prepare = raw if mine else peers.coded if "boosting" in name else peers.encoded
+            fits = (entrants(kind, seed)[name] for seed in range(5 if mine else seeds))
+            trials = [trial(fit, split, kind, prepare) for fit in fits]
             rows.append({"constraint": kind, "method": name, **summary(trials)})
     show(title, rows)
 
@@ -73,9 +87,7 @@ def adult(folder):
 def boosted(folder):
     def entrants(kind, seed):
         return {
-            "skfairopt on boosting": partial(
-                ours, bound=0.02, seed=seed, base_estimator=peers.boosting(seed)
-            ),
+            "skfairopt on boosting": partial(on_boosting, seed=seed),
             "fairlearn reduction, boosting": partial(
                 peers.reduction, bound=ADULT_BOUNDS[kind], learner=peers.boosting(seed), seed=seed
             ),
@@ -88,6 +100,8 @@ def others(folder):
     def entrants(kind, seed):
         fits = {
             "skfairopt": partial(ours, bound=0.02, seed=seed),
+            "skfairopt on boosting": partial(on_boosting, seed=seed),
+            "skfairopt on boosting (needs groups)": partial(on_boosting, seed=seed, reads_groups=True),
             "Cooper": partial(peers.cooper, gap=0.02, seed=seed),
         }
         if kind == ODDS:
@@ -107,11 +121,13 @@ def others(folder):
 
 def communities(folder):
     splits = [load("communities racepctblack", folder, seed) for seed in range(10)]
-    trials = [trial(partial(ours, bound=0.05, seed=s), split, ODDS, True) for s, split in enumerate(splits)]
+    trials = [trial(partial(ours, bound=0.05, seed=s), split, ODDS) for s, split in enumerate(splits)]
     rows = [{"method": "skfairopt", **summary(trials)}]
     for C in (1, 0.03):
         fit = partial(peers.reduction, bound=0.033, learner=peers.logistic(C=C))
-        rows.append({"method": f"fairlearn, C={C}", **summary([trial(fit, s, ODDS, False) for s in splits])})
+        rows.append(
+            {"method": f"fairlearn, C={C}", **summary([trial(fit, s, ODDS, peers.encoded) for s in splits])}
+        )
     show("Communities, equalized odds at 0.05, ten splits", rows)
 
 
@@ -147,7 +163,7 @@ def sweep(folder):
             row = {"data": name, "constraint": kind}
             for bound in (0.01, 0.05, 0.1):
                 try:
-                    mine = trial(partial(ours, bound=bound), split, kind, raw=True)
+                    mine = trial(partial(ours, bound=bound), split, kind)
                     assert mine["train gap"] <= bound + 1e-12
                     cell = f"{mine['test gap']:.3f} / {mine['test error %']:.1f}"
                 except InfeasibleError:
@@ -155,7 +171,7 @@ def sweep(folder):
                 if kind != "PredictiveParity":  # fairlearn has no such constraint
                     scale = largest if split[0][2].max() == 1 else 0.5
                     fit = partial(peers.reduction, bound=scale * bound, learner=peers.logistic())
-                    theirs = trial(fit, split, kind, raw=False)
+                    theirs = trial(fit, split, kind, peers.encoded)
                     missed = "*" * int(theirs["train gap"] > 1.25 * bound)
                     cell += f"; {theirs['test gap']:.3f} / {theirs['test error %']:.1f}{missed}"
                 row[f"bound {bound}"] = cell

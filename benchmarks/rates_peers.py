@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 PARITY, ODDS = "DemographicParity", "EqualizedOdds"
 SNAKE = {PARITY: "demographic_parity", ODDS: "equalized_odds"}
@@ -27,12 +27,21 @@ def encoded(train, test):
     return map(encoder().fit(train).transform, (train, test))
 
 
+def coded(train, test):
+    """Numbers, then a code for each category. Boosting fits these faster than one-hot columns."""
+    numbers = make_column_selector(dtype_include="number")
+    codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    columns = make_column_transformer(("passthrough", numbers), remainder=codes).fit(train)
+    return map(columns.transform, (train, test))
+
+
 def logistic(seed=0, C=1.0):
     return LogisticRegression(C=C, max_iter=1000)
 
 
 def boosting(seed=0):
-    return HistGradientBoostingClassifier(random_state=seed)
+    """For Adult without sex, as `coded` gives it."""
+    return HistGradientBoostingClassifier(categorical_features=list(range(5, 12)), random_state=seed)
 
 
 def reduction(X, y, groups, kind, bound, learner, seed=0):
@@ -125,7 +134,7 @@ def cooper(X, y, groups, kind, gap, seed=0, steps=400):
             return cooper.CMPState(loss=loss, observed_constraints={self.gaps: state})
 
     problem = Problem()
-    primal = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=3e-4, fused=True)
+    primal = torch.optim.Adam(model.parameters(), lr=0.01, betas=(0.5, 0.99), weight_decay=3e-4, fused=True)
     dual = torch.optim.SGD(problem.dual_parameters(), lr=0.05, maximize=True)
     optimizer = cooper.optim.SimultaneousOptimizer(problem, primal, dual)
     for step in range(steps):

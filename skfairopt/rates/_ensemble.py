@@ -79,7 +79,7 @@ class Penalty:
     START, LEAST, MOST = (3.0, 100.0, 10.0), 0.3, 3000.0  # in units of 1 / rows
     PACE = 0.6
     # Ramps also carry a column's straight trend, and would be paid for what the plain input can do alone.
-    CAUTIONS = (1.0, 3.0, 1.0)
+    CAUTIONS = (1.0, 2.0, 1.0)
 
     def __init__(
         self, module: Ensemble, ramps: slice, n_rows: float, fixed: float | None, caution: float

@@ -85,6 +85,7 @@ class Trainer:
         has_variables = bool(program.starts or cells.plan.rankings)
         n_rows = int(np.count_nonzero(cells.weights))
         usual = int(np.clip(n_rows // 200, 512, 4096) if self.own else np.clip(n_rows // 50, 128, 512))
+        usual = max(usual, 1024) if self.residual and self.own else usual  # small corrections drown in noise
         batch_size = auto_or(self.batch_size, "batch_size", numbers.Integral, 1, usual)
         rate = auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, 0.025 if self.own else 0.01)
         steps, fewest_epochs = _STEPS * (1 if self.own else 2) * (2 if has_variables else 1), 2
