@@ -110,7 +110,7 @@ FIRST_FITS = {
     ),
     "fairlearn's adversary": (
         "import torch; from fairlearn.adversarial import AdversarialFairnessClassifier as Model",
-        "Model(backend='torch', predictor_model=[32, 'relu'], epochs=20, batch_size=1024)"
+        "Model(backend='torch', predictor_model=[32, 'relu'], adversary_model=[], epochs=20, batch_size=1024)"
         ".fit(X, y, sensitive_features=groups)",
     ),
     "OCBNNRegressor": ("from skfairopt import OCBNNRegressor", "OCBNNRegressor().fit(X, target)"),

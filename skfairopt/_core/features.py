@@ -1,7 +1,7 @@
 """Model inputs that stay resident on a device and hand out batches of rows."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -56,20 +56,30 @@ def take(source: Features, rows: RowIndex) -> torch.Tensor:
     return source[rows]
 
 
-def chunks(features: Features, size: int = 1024) -> Iterator[torch.Tensor]:
-    """All rows in order. On a CPU, small chunks stay in the cache."""
-    for start in range(0, len(features), size):
-        yield features[start : start + size]
+def by_chunks(
+    function: Callable[[torch.Tensor], torch.Tensor], features: Features, size: int = 1024, dim: int = 0
+) -> torch.Tensor:
+    """`function` of all the rows, which run along `dim` of its result. `size` rows stay in a CPU's cache.
+
+    Results go straight into one tensor: kept in a list, they pin gigabytes of freed heap between them.
+    """
+    head = features[:size]
+    size, part = (size if head.is_cpu else 32 * size), function(head)
+    if len(head) == len(features):
+        return part
+    whole = part.new_empty(*part.shape[:dim], len(features), *part.shape[dim + 1 :])
+    whole.narrow(dim, 0, len(head)).copy_(part)
+    for start in range(len(head), len(features), size):
+        part = function(features[start : start + size])
+        whole.narrow(dim, start, part.shape[dim]).copy_(part)
+    return whole
 
 
 def resident(features: Features, device: torch.device) -> Features:
     """Move to the device for training, encoding the whole table once if it is small."""
     features = features.to(device)
     if isinstance(features, ExpandedFeatures) and len(features) * features.shape[1] <= 2**24:
-        whole = features.compact.new_empty(features.shape)
-        for part, chunk in zip(whole.split(2048), chunks(features, 2048), strict=True):
-            part.copy_(chunk)
-        return whole
+        return by_chunks(lambda x: x, features, 2048)
     return features
 
 

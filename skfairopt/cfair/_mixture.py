@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._core.features import Features, chunks
+from .._core.features import Features, by_chunks
 from .._core.storage import storable
 from ._figures import count, figures
 from ._layers import Encoder, Model, Perceptron, encode
@@ -17,7 +17,7 @@ from ._objective import Outcomes, Variant
 
 Votes = tuple[int, ...]
 
-_CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 512, 32_768
+_CHUNK_ROWS = 512
 _VOTES = 5
 _SHRINKAGE_ROWS = 50
 
@@ -63,14 +63,16 @@ def blend(
     """The weighted mean of the snapshots' representations or, to `classify`, of their probabilities."""
     models = [snapshot.on(device) for snapshot in snapshots]
     dtype = torch.float64 if isinstance(models[0][0], Encoder) else torch.float32
-    parts = []
-    for chunk in chunks(features.to(device), _GPU_CHUNK_ROWS if device.type == "cuda" else _CPU_CHUNK_ROWS):
+    shares = torch.tensor(weights, dtype=torch.float64, device=device)
+
+    def mean(chunk: torch.Tensor) -> torch.Tensor:
         x = chunk.to(dtype)
         outputs = [encode(encoder, x).double() for encoder, _ in models]
         if classify:
             outputs = [head(z).softmax(0) for (_, head), z in zip(models, outputs, strict=True)]
-        parts.append(np.einsum("s,skn->nk", weights, torch.stack(outputs).cpu().numpy()))
-    return np.ascontiguousarray(np.concatenate(parts))
+        return (shares[:, None, None] * torch.stack(outputs)).sum(dim=0).T
+
+    return np.ascontiguousarray(by_chunks(mean, features.to(device), _CHUNK_ROWS).cpu().numpy())
 
 
 def choose_weights(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .._core.features import Features, as_tensor, chunks, take
+from .._core.features import Features, as_tensor, by_chunks, take
 from ._cells import Cells
 from ._snapshots import Snapshot, by_class
 
@@ -117,10 +117,12 @@ def _on_all_rows(
     offsets: torch.Tensor,
 ) -> tuple[np.ndarray, np.ndarray]:
     maps = [change.permute(0, 2, 1).flatten(1).to(device) for change in changes]
-    scores, moves = [], []
-    for x in chunks(features, 1024 if device.type == "cpu" else 16_384):
-        some, parts = start.scores_and_basis(x)
-        scores.append(some.T)
-        moves.append(sum(part @ matrix for part, matrix in zip(parts, maps, strict=True)).T)  # type: ignore[union-attr]
-    all_moves = torch.cat(moves, dim=1).view(*offsets.T.shape, -1).add_(offsets.T[..., None].to(device))
-    return by_class(torch.cat(scores, dim=1)[None])[0].cpu().numpy(), all_moves.cpu().numpy()
+    shifts = offsets.T.flatten().to(device)
+
+    def scores_then_moves(x: torch.Tensor) -> torch.Tensor:
+        scores, parts = start.scores_and_basis(x)
+        moves = sum((part @ matrix for part, matrix in zip(parts, maps, strict=True)), shifts)
+        return torch.cat([scores.T, moves.T])
+
+    both = by_chunks(scores_then_moves, features, dim=1).cpu().view(-1, len(offsets), len(features))
+    return by_class(both[:1])[0].numpy(), both[1:].numpy()

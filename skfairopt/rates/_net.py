@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .._core.batches import Rows
-from .._core.features import Features, chunks
+from .._core.features import Features, by_chunks
 from .._core.net import ClassifierNet
 from ._ensemble import Ensemble, Penalty, member_scores
 from ._multipliers import Multipliers
@@ -138,7 +138,7 @@ class RateNet(ClassifierNet):
         return by_class(difference.T).T.numpy()
 
     def _member_scores(self, features: Features) -> torch.Tensor:
-        return torch.cat([self.module_.members(x) for x in chunks(features)], dim=2).cpu()
+        return by_chunks(self.module_.members, features, dim=2).cpu()
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         if not np.isfinite(self.history[-1, "train_loss"]):

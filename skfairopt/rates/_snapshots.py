@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from .._core.features import Features, chunks
+from .._core.features import Features, by_chunks
 from .._core.storage import storable
 from ._ensemble import MEMBERS, Ensemble, logits_of
 
@@ -123,8 +123,9 @@ def by_class(scores: torch.Tensor) -> torch.Tensor:
 
 def snapshot_probabilities(snapshots: list[Snapshot], features: Features, device: torch.device) -> np.ndarray:
     """Shape (snapshots, rows, classes)."""
-    parts = chunks(features.to(device), 1024 if device.type == "cpu" else 16_384)
-    scores = torch.cat([torch.stack([snapshot.scores(x).T for snapshot in snapshots]) for x in parts], dim=2)
+    scores = by_chunks(
+        lambda x: torch.stack([one.scores(x).T for one in snapshots]), features.to(device), dim=2
+    )
     return by_class(scores).softmax(dim=1).cpu().numpy().transpose(0, 2, 1)
 
 

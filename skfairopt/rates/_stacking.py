@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from .._core.encoding import TableEncoder
-from .._core.features import ExpandedFeatures, Features, SparseFeatures, as_tensor, chunks
+from .._core.features import ExpandedFeatures, Features, SparseFeatures, as_tensor, by_chunks
 from .._core.preprocessing import Preprocessing
 from .._core.storage import storable
 from .._core.table import Table
@@ -119,7 +119,7 @@ def _base_inputs(base: Any, preprocessing: Preprocessing, table: Table, features
     plain = np.arange(features.shape[1])
     if isinstance(preprocessing.encoder, TableEncoder):
         plain = np.delete(plain, preprocessing.encoder.ramp_columns)
-    return np.concatenate([x.cpu().numpy()[:, plain] for x in chunks(features)])
+    return by_chunks(lambda x: x[:, plain], features).cpu().numpy()
 
 
 def _fit_copy(base: Any, inputs: Any, y: np.ndarray, weights: np.ndarray, rows: np.ndarray, seed: int) -> Any:
