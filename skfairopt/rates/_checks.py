@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import special
 
 from .._core.counts import gap, share
 from ._forms import Form, Measured, Ranking
 
 # Sums of weights round differently in different orders.
 TOLERANCE = 1e-12
+_STAIRS = 16
 
 
 @dataclass
@@ -98,24 +100,27 @@ class Spread(Check):
         outside = (np.maximum(0, floors - level) + np.maximum(0, level - ceilings)).sum(axis=0)
         return np.maximum(outside, self.excess(measured))
 
-    def _pairs(self, measured: Measured, tail: float) -> tuple[np.ndarray, np.ndarray]:
-        """Group a's upper limit and group b's lower limit, for every two different groups."""
-        lows, highs = np.array([form.interval(measured, tail) for form in self.forms]).T
-        a, b = np.nonzero(~np.eye(len(lows), dtype=bool))
-        return highs[a], lows[b]
-
     def interval(self, measured: Measured, tail: float) -> tuple[float, float]:
         if len(self.forms) < 2:
             return np.nan, np.nan
-        highs, lows = self._pairs(measured, tail / len(self.forms))
+        limits = np.array([form.interval(measured, tail / len(self.forms)) for form in self.forms])
+        a, b = np.nonzero(~np.eye(len(limits), dtype=bool))
+        highs, lows = limits[a, 1], limits[b, 0]
         if self.sign > 0:
             return max(0.0, (lows - highs).max()), (highs - lows).max()
         return share(lows, highs).min(), np.fmin(1.0, np.fmin.reduce(share(highs, lows)))
 
     def worst_excess(self, measured: Measured, risk: float) -> float:
-        # Passing wrongly needs one fixed pair to pass, so the risk is split between two rates only.
-        highs, lows = self._pairs(measured, risk / 2)
-        return (self.slope * highs - lows).max() - self.allowance
+        # Passing wrongly needs one fixed pair of groups to pass. Their rows are independent, so by Fisher's
+        # method their two tails multiply to at most `product` with that risk. A staircase of limits covers
+        # every way to share it out.
+        product = np.exp(-special.chdtri(4, risk) / 2)
+        tails = np.minimum(0.5, product ** np.linspace(1, 0, _STAIRS, endpoint=False))
+        limits = np.array([[form.interval(measured, tail) for form in self.forms] for tail in tails])
+        others = ~np.eye(len(self.forms), dtype=bool)
+        stairs = zip(limits[:, :, 1], limits[::-1, :, 0], strict=True)
+        excesses = [(self.slope * highs[:, None] - lows)[others].max() for highs, lows in stairs]
+        return np.max(excesses) - self.allowance
 
     def room(self, measured: Measured) -> float:
         return self.allowance + (1 - self.slope) * float(self._values(measured).mean())

@@ -4,6 +4,7 @@ import fairlearn.metrics as fm
 import numpy as np
 import pytest
 from people import people
+from scipy.stats import binom
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -17,6 +18,8 @@ from skfairopt import RateConstrainedClassifier, datasets
 from skfairopt import rates as r
 from skfairopt._core.counts import clopper_pearson
 from skfairopt.exceptions import InfeasibleError
+from skfairopt.rates._checks import Spread
+from skfairopt.rates._forms import Form, Measured
 
 X, y = people(3000)
 NEW_X, NEW_Y = people(30_000, seed=1)
@@ -153,3 +156,14 @@ def test_communities_is_not_memorised(data_folder):
             fm.equalized_odds_difference(truth, model.predict(new), sensitive_features=new.racepctblack)
         )
     assert np.mean(gaps) < 0.17
+
+
+@pytest.mark.parametrize("relation, bound", [("<=", 0.6), (">=", 0.3)])
+def test_by_enumeration_a_parity_on_its_bound_rarely_passes_the_test(relation, bound):
+    check, sizes = Spread("", 0, [Form({0: 1.0}), Form({1: 1.0})], relation, bound), np.array([14, 20])
+    counts = np.array(list(np.ndindex(*sizes + 1)))
+    passes = [check.worst_excess(Measured(hits / sizes, sizes), 0.1) <= 0 for hits in counts]
+    larger = np.linspace(check.allowance, 1, 50)
+    rates = np.column_stack([larger, check.slope * larger - check.allowance])
+    chances = binom.pmf(counts, sizes, np.vstack([rates, rates[:, ::-1]])[:, None]).prod(axis=2) @ passes
+    assert 0.01 < chances.max() <= 0.1
