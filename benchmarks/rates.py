@@ -10,6 +10,7 @@ from harness import run_sections, show, timed
 from rates_data import RATES, gap, load
 from rates_peers import ODDS, PARITY
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
 
 from skfairopt import RateConstrainedClassifier, rates
 from skfairopt.exceptions import InfeasibleError
@@ -31,6 +32,16 @@ def on_boosting(X, y, groups, kind, seed, reads_groups=False):
     trees = HistGradientBoostingClassifier(random_state=seed)
     predict = ours(inputs(X, groups), y, groups, kind, 0.02, seed, base_estimator=trees)
     return lambda X, groups: predict(inputs(X, groups), groups)
+
+
+def on_frozen_boosting(X, y, groups, kind, seed):
+    """One fit of the trees, whose time counts, in place of three."""
+    types = {
+        name: pd.CategoricalDtype(X[name].dropna().unique()) for name in X.select_dtypes(exclude="number")
+    }
+    trees = FrozenEstimator(HistGradientBoostingClassifier(random_state=seed).fit(X.astype(types), y))
+    predict = ours(X.astype(types), y, groups, kind, 0.02, seed, base_estimator=trees)
+    return lambda X, groups: predict(X.astype(types), groups)
 
 
 def raw(train, test):
@@ -101,6 +112,7 @@ def others(folder):
         fits = {
             "skfairopt": partial(ours, bound=0.02, seed=seed),
             "skfairopt on boosting": partial(on_boosting, seed=seed),
+            "skfairopt on frozen boosting": partial(on_frozen_boosting, seed=seed),
             "skfairopt on boosting (needs groups)": partial(on_boosting, seed=seed, reads_groups=True),
             "Cooper": partial(peers.cooper, gap=0.02, seed=seed),
         }

@@ -20,7 +20,7 @@ from ._update import Update
 # Values in a chunk's vectors, and in its own matrices. On a CPU they stay in the cache.
 _CPU_CELLS, _GPU_CELLS = (2**18, 2**21), (2**24, 2**27)
 # Threads gain nothing on chunks with fewer values than this: they would wait for the interpreter.
-_THREAD_CELLS = 2**15
+_THREAD_CELLS = 2**17
 _COLUMNS = {"objective": float, "error": float, "work": float, "n_iter": np.int64, "fell_back": bool}
 
 
@@ -108,7 +108,7 @@ def solve_in_chunks(
             torch.from_numpy(values[rows]).copy_(getattr(ledger, name))
         return None if ledger.trace is None else torch.stack(ledger.trace, 2).cpu().numpy()
 
-    cells = len(inputs) * inputs.n * (1 if inputs.shared else inputs.m // 8 + 1)
+    cells = len(inputs) * (max(inputs.m, inputs.n) if inputs.shared else inputs.n * (inputs.m // 8 + 1))
     workers = 1 if device.type == "cuda" else max(1, min(torch.get_num_threads(), cells // _THREAD_CELLS))
     n_chunks = workers * math.ceil(len(inputs) / chunk_rows(inputs, update, device) / workers)
     size = math.ceil(len(inputs) / n_chunks)

@@ -95,6 +95,7 @@ class Trainer:
                 module, penalty = earlier.module_, earlier.penalty
                 referee.load_state_dict(earlier.criterion_.state_dict())
                 steps, fewest_epochs, rate = steps // 3, 1, rate / 2
+                referee.full_paces.mul_(3)  # the multipliers have a third of the steps to follow the bounds
             elif self.own:
                 module, penalty = self._own_module(cells, bool(checks))
             else:
