@@ -2,7 +2,9 @@
 
 from ._tools.band_display import PredictiveBandDisplay
 from ._tools.convergence_display import ConvergenceDisplay
-from ._tools.rate_displays import GroupRatesDisplay, TradeoffDisplay, TrainingDisplay
+from ._tools.group_display import GroupRatesDisplay
+from ._tools.tradeoff_display import TradeoffDisplay
+from ._tools.training_display import TrainingDisplay
 
 __all__ = [
     "ConvergenceDisplay",

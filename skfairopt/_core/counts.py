@@ -18,19 +18,6 @@ def tally(
     )
 
 
-def confusion_by_group(
-    groups: np.ndarray,
-    labels: np.ndarray,
-    decisions: np.ndarray,
-    weights: np.ndarray,
-    n_groups: int,
-    n_classes: int,
-) -> np.ndarray:
-    """Weighted counts indexed by group, label and decision."""
-    counts = tally(groups * n_classes + labels, decisions, weights, n_groups * n_classes, n_classes)
-    return counts.reshape(n_groups, n_classes, n_classes)
-
-
 def share(hits: np.ndarray, total: np.ndarray) -> np.ndarray:
     """`hits / total`, and NaN where there is nothing to count."""
     return hits / np.where(total > 0, total, np.nan)

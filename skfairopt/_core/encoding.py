@@ -31,12 +31,11 @@ class Ramps:
     """How numeric columns are encoded beside their standardised value.
 
     Up to `bins` ramps each rise by `gain` between two quantiles, so that even a linear layer can learn
-    any curve. The standardised value itself is clipped to `clip` and multiplied by `linear_gain`.
+    any curve. The standardised value itself is clipped to `clip`.
     """
 
     bins: int = 16
     gain: float = 1.0
-    linear_gain: float = 1.0
     clip: float = 6.0
     max_width: int = 512
 
@@ -181,8 +180,7 @@ def fit_table_encoder(table: Table, names: list[Any], ramps: Ramps) -> tuple[Tab
     sample = table
     if len(table) > _SAMPLE_ROWS:
         sample = table.take(np.random.default_rng(0).integers(len(table), size=_SAMPLE_ROWS))
-    reach = ramps.clip * ramps.linear_gain
-    pieces = [(j, 0.0, ramps.linear_gain, -reach, reach) for j in range(len(numeric))]
+    pieces = [(j, 0.0, 1.0, -ramps.clip, ramps.clip) for j in range(len(numeric))]
     pieces += [(len(numeric) + j, 0.0, 1.0, 0.0, 1.0) for j in range(len(flagged))]
     bins = min(ramps.bins, ramps.max_width // max(1, len(numeric)))
     if bins > 1:

@@ -122,11 +122,15 @@ class Net(NeuralNet):
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         self.optimizer_.zero_grad()
         step = self.train_step_single(batch)
+        self.apply_gradients(batch)
+        return step
+
+    def apply_gradients(self, batch: Any) -> None:
+        """Show the gradients to any callbacks, which may change them, then take the optimiser's step."""
         if self.callbacks:
             named = list(self.get_all_learnable_params())
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
-        return step
 
     def run_single_epoch(
         self, iterator: Any, training: bool, prefix: str, step_fn: Callable[..., Any], **fit_params: Any

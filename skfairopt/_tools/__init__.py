@@ -1,0 +1,1 @@
+"""What `metrics`, `model_selection` and `plots` publish. No method imports it."""

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.storage import public
-from .drawing import new_axes
+from .drawing import new_axes, show_legend
 
 # An exact answer has no place on a logarithmic axis, so it is drawn at the precision of float64.
 _FLOOR = 1e-16
@@ -114,7 +114,6 @@ class ConvergenceDisplay:
         if self.tol is not None:
             ax.axhline(self.tol, color="0.5", linestyle=":", linewidth=1)
         ax.set(xlabel="Iteration", ylabel=self.quantity, yscale="log")
-        if ax.get_legend_handles_labels()[1]:
-            ax.legend(fontsize="small")
+        show_legend(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -1,6 +1,6 @@
 """The estimator: parameters, input checks and fitted attributes."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.encoding import Ramps
 from .._core.estimator import Estimator, all_or_nothing
 from .._core.groups import Sensitive, hidden_columns
+from .._core.options import count, one_of, positive
 from .._core.preprocessing import fit_preprocessing, read_for_fit
 from .._core.runtime import inference_device, threads_for
 from .._core.storage import public
@@ -77,7 +78,7 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         The share of rows held out to record `valid_loss` and the other `valid_` figures.
     callbacks : list of skorch callbacks, optional
     device : str or torch.device, default="auto"
-        "auto" takes a GPU for large dense input, where it is faster.
+        "auto" takes a GPU for large dense input.
     random_state : int, RandomState or None, default=None
     verbose : int, default=0
         Show a progress bar.
@@ -281,20 +282,19 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         return outcomes
 
     def _check_params(self) -> None:
-        if not isinstance(self.variant, str) or self.variant not in VARIANTS:
-            raise ValueError(f"variant must be one of {list(VARIANTS)}; got {self.variant!r}.")
+        one_of(self.variant, "variant", VARIANTS)
         for name in ("mu", "alpha", "learning_rate", "warmup"):
             if not np.isfinite(check_scalar(getattr(self, name), name, Real, min_val=0)):
                 raise ValueError(f"{name} must be finite; got {getattr(self, name)!r}.")
         check_scalar(self.warmup, "warmup", Real, max_val=1)
-        check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
-        automatic = [
+        positive(self.learning_rate, "learning_rate")
+        explicit = [
             name for name in ("n_components", "batch_size", "max_epochs") if getattr(self, name) != "auto"
         ]
-        for name in (*automatic, "adversary_size", "n_snapshots"):
-            check_scalar(getattr(self, name), name, Integral, min_val=1)
+        for name in (*explicit, "adversary_size", "n_snapshots"):
+            count(getattr(self, name), name)
         for size in np.atleast_1d(self.hidden_layer_sizes).tolist():
-            check_scalar(size, "hidden_layer_sizes", Integral, min_val=1)
+            count(size, "hidden_layer_sizes")
         if not (self.optimizer is None or callable(self.optimizer)):
             raise TypeError(f"optimizer must be None or a torch.optim class; got {self.optimizer!r}.")
 

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from .._core.counts import confusion_by_group, gap, share
+from .._core.counts import gap, share, tally
 from ._objective import Outcomes
 
 
 def count(rows: Outcomes, decisions: np.ndarray) -> np.ndarray:
-    return confusion_by_group(
-        rows.groups, rows.labels, decisions, rows.weights, rows.n_groups, rows.n_classes
-    )
+    """Weighted counts indexed by group, label and decision."""
+    n_groups, n_classes = rows.n_groups, rows.n_classes
+    cells = rows.groups * n_classes + rows.labels
+    counts = tally(cells, decisions, rows.weights, n_groups * n_classes, n_classes)
+    return counts.reshape(n_groups, n_classes, n_classes)
 
 
 def figures(counts: np.ndarray, shrinkage: float = 0) -> dict[str, float]:

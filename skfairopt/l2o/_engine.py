@@ -13,6 +13,8 @@ from ._objectives import Lasso, Logistic, Problems
 from ._splitting import ConvergentAdmmUpdate
 from ._update import State, Update
 
+# When the exact finish is first tried, if no trial has chosen the moment.
+USUAL_FINISH = 24
 _CHECK_EVERY = 4
 _FINISH_GROWTH = 1.6
 # A finish may cost this many times the iterations before it.

@@ -14,19 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.description import choose
 from .._core.estimator import Estimator, all_or_nothing
+from .._core.options import count, positive
 from .._core.preprocessing import Preprocessing
 from .._core.runtime import draw_seed, inference_device
 from .._core.storage import public
 from .._core.table import Table
-from ._engine import Settings
+from ._engine import USUAL_FINISH, Settings
 from ._fitting import RULES, Fitting, build_update
 from ._inputs import LARGEST, Inputs, MatrixCache, check_row_labels, read_matrix
-from ._options import count, positive
 from ._rules import BarzilaiBorwein, Rule
 from ._solution import Solution, solve_in_chunks
 from ._training import MetaTraining
 
-# Problems times matrix entries from which a GPU repays its start-up, launches and transfers.
+# Problems times matrix entries from which a GPU should repay its start-up, launches and transfers.
 _GPU_WORK = 10**9
 
 
@@ -253,7 +253,7 @@ class L2OSolver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             rule, weights = BarzilaiBorwein(), {}
         update = build_update(rule, self._problem_name, self.n_features_in_, self.module, seed=0)
         update.load_state_dict(weights)
-        first_finish = (self.first_finish_ or 24) if self._finishes() else None
+        first_finish = (self.first_finish_ or USUAL_FINISH) if self._finishes() else None
         settings = replace(self._settings(), first_finish=first_finish, history=history)
         starts = None if x0 is None else inputs.starts(x0)
         return solve_in_chunks(

@@ -6,11 +6,11 @@ from typing import ClassVar
 from sklearn.utils import check_scalar
 
 from .._core.description import Description
+from .._core.options import count, one_of
 from .._core.storage import public
 from . import _recurrent
 from ._light import LIGHT_NETWORK, LightUpdate
 from ._lista import AdaListaUpdate
-from ._options import count, one_of
 from ._recurrent import HeadSpec, Shape
 from ._rules import ADMM, Context, Rule
 from ._splitting import ADMM_NETWORK

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._core.batches import Batches, Rows
 from .._core.net import Net
-from ._engine import Settings, solve
+from ._engine import USUAL_FINISH, Settings, solve
 from ._objectives import Problems
 from ._splitting import AdmmUpdate
 from ._update import State
@@ -61,10 +61,7 @@ class MetaNet(Net):
             if loss.requires_grad:
                 loss.backward()
             self._clip()
-            if self.callbacks:
-                named = list(self.get_all_learnable_params())
-                self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
-            self.optimizer_.step()
+            self.apply_gradients(batch)
             losses.append(loss.detach())
         return {"loss": torch.stack(losses).mean(), "y_pred": x.detach()}
 
@@ -189,6 +186,7 @@ class LayerwiseNet(MetaNet):
     def _solved(self, problems: Problems, numbers: Tensor) -> Tensor:
         keys = numbers.tolist()
         if not self._solutions.keys() >= set(keys):
-            solutions = solve(AdmmUpdate(), problems, None, Settings(1e-6, 10_000, first_finish=24)).x
+            settings = Settings(1e-6, 10_000, first_finish=USUAL_FINISH)
+            solutions = solve(AdmmUpdate(), problems, None, settings).x
             self._solutions.update(zip(keys, solutions, strict=True))
         return torch.stack([self._solutions[key] for key in keys])

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from .._core.description import Description
+from .._core.options import positive
 from .._core.storage import public
 from ._objectives import Composite, Lasso, Logistic, Parts, Problems
-from ._options import positive
 
 
 @public("skfairopt.l2o")

@@ -8,9 +8,9 @@ import torch
 from sklearn.utils import check_scalar
 
 from .._core.description import Description
+from .._core.options import positive
 from .._core.storage import public
 from . import _classical
-from ._options import positive
 from ._splitting import RELAXATION, RHO, AdmmUpdate
 from ._update import Update
 

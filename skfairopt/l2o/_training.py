@@ -10,11 +10,11 @@ from torch import Tensor
 
 from .._core.batches import Rows
 from .._core.description import Description
+from .._core.options import count, one_of, positive
 from .._core.storage import public
 from ._learned_rules import AdaLISTA
 from ._net import LOSSES, LayerwiseNet, MetaNet, Schedule
 from ._objectives import Problems
-from ._options import count, one_of, positive
 from ._rules import Rule
 from ._update import Update
 

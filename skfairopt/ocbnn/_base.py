@@ -4,7 +4,6 @@ import copy
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,13 @@ from .._core.encoding import NO_RAMPS
 from .._core.estimator import Estimator
 from .._core.features import Features, SparseFeatures, as_tensor, resident
 from .._core.modules import build_module
+from .._core.options import count
 from .._core.preprocessing import fit_preprocessing
 from .._core.report import ConstraintReport
 from .._core.runtime import CPU, draw_seed, resolve_device, seeded_globals, threads_for
 from .._core.table import Table
 from .._core.targets import hold_out
-from ._binding import MAX_CONSTRAINTS, Site, TermBuilder, check_consistent, input_space, is_visible, locate
+from ._binding import TermBuilder
 from ._constraints import Avoid, OutputConstraint
 from ._diagnostics import diagnose, missed_structure, mixing_problem
 from ._ensemble import Ensemble
@@ -39,6 +39,7 @@ from ._regions import InputSpace
 from ._rules import Rule
 from ._sampling import Sampler, SamplerNet, run_sampler, some_rows
 from ._sgld import SGLD
+from ._sites import MAX_CONSTRAINTS, Site, check_consistent, input_space, is_visible, locate
 from ._terms import Term
 from ._variational import BBB, SVGD
 
@@ -190,9 +191,7 @@ class OCBNN(Estimator):
         hidden = self.hidden_layer_sizes
         if isinstance(hidden, str) and hidden == "auto":
             hidden = min(50, max(8, 400_000 // probe.shape[1]))
-        sizes = [
-            int(check_scalar(n, "hidden_layer_sizes", Integral, min_val=1)) for n in np.atleast_1d(hidden)
-        ]
+        sizes = [count(n, "hidden_layer_sizes") for n in np.atleast_1d(hidden)]
         return Perceptron([probe.shape[1], *sizes, n_outputs], self.activation)
 
     def _sampler(self, n_rows: int, row_work: int, n_weights: int) -> Sampler:
@@ -316,7 +315,7 @@ class OCBNN(Estimator):
 
     @staticmethod
     def _generator(n_samples: int, random_state: Any) -> np.random.Generator:
-        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        count(n_samples, "n_samples")
         return np.random.default_rng(draw_seed(random_state))
 
     def _enforced(self, table: Table) -> tuple[list[Rule], list[np.ndarray]]:

@@ -1,11 +1,10 @@
 """Hamiltonian Monte Carlo with a diagonal mass, and a step size for each chain."""
 
 import math
-from numbers import Integral, Real
 
 import torch
-from sklearn.utils import check_scalar
 
+from .._core.options import count, positive
 from .._core.storage import public
 from ._geometry import Geometry
 from ._posterior import Evidence
@@ -132,12 +131,5 @@ class HMC(Sampler):
 
     def validate(self) -> None:
         super().validate()
-        check_scalar(self.n_steps, "n_steps", Integral, min_val=1)
-        check_scalar(
-            self.target_acceptance,
-            "target_acceptance",
-            Real,
-            min_val=0,
-            max_val=1,
-            include_boundaries="neither",
-        )
+        count(self.n_steps, "n_steps")
+        positive(self.target_acceptance, "target_acceptance", below=1)

@@ -1,16 +1,15 @@
 """Priors on the weights: a normal one, and the amortized one that is learned from the constraints."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils import check_scalar
 
 from .._core.batches import Rows
 from .._core.description import Description
 from .._core.net import Net
+from .._core.options import count, positive
 from .._core.storage import public
 from ._networks import Network
 from ._terms import ProbabilityTerm, Term
@@ -61,8 +60,8 @@ class AmortizedPrior(Description):
     ) -> NormalPrior:
         """Fit to the terms, starting from a draw of Normal(0, std²). `noise` widens regression outputs."""
         for name in ("shrinkage", "learning_rate"):
-            check_scalar(getattr(self, name), name, Real, min_val=0, include_boundaries="neither")
-        check_scalar(self.n_epochs, "n_epochs", Integral, min_val=1)
+            positive(getattr(self, name), name)
+        count(self.n_epochs, "n_epochs")
         if not terms:
             raise ValueError(
                 "AmortizedPrior is learned from constraints, but there are none that it can use."
@@ -115,9 +114,9 @@ def outputs_and_jacobian(
     for start in range(0, len(points), _POINTS_AT_ONCE):
         design = network.design(points.narrow_copy(0, start, min(_POINTS_AT_ONCE, len(points) - start)))
         outputs.append(network.forward(weights[None], design)[0])
-        count = outputs[-1].numel()
-        _, pullback = network.linearize(weights.expand(count, -1), design, {})
-        each = torch.eye(count, device=weights.device).view(count, *outputs[-1].shape)
+        n_values = outputs[-1].numel()
+        _, pullback = network.linearize(weights.expand(n_values, -1), design, {})
+        each = torch.eye(n_values, device=weights.device).view(n_values, *outputs[-1].shape)
         slopes.append(pullback(each).view(*outputs[-1].shape, -1))
     return torch.cat(outputs, dim=1), torch.cat(slopes, dim=1)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, check_scalar
 
 from .._core.estimator import all_or_nothing
+from .._core.options import positive
 from .._core.preprocessing import read_for_fit
 from .._core.storage import public
 from .._core.table import Table
@@ -59,7 +59,7 @@ class OCBNNRegressor(RegressorMixin, OCBNN):
         The share of rows held out to record `valid_loss`.
     callbacks : list of skorch callbacks, optional
     device : str, default="auto"
-        "auto" takes a GPU if there is one and the work is large enough to gain from it.
+        "auto" takes a GPU for large work only.
     random_state : int, RandomState or None
     verbose : int, default=0
         Show progress bars.
@@ -189,7 +189,7 @@ class OCBNNRegressor(RegressorMixin, OCBNN):
         The shape is (n_rows, 2), or (n_rows, n_outputs, 2). Both ends are allowed values, though a
         forbidden gap may lie between them.
         """
-        check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
+        positive(coverage, "coverage", below=1)
         levels = (1 - coverage) / 2, (1 + coverage) / 2
         ends = self._collect(
             self._read(X), lambda mixture, _: np.stack([*map(mixture.quantile, levels)], axis=2)

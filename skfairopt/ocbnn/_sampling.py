@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._core.batches import Batches, Rows
 from .._core.description import Description
 from .._core.graphs import Graphed
 from .._core.net import Net
+from .._core.options import count, positive
 from .._core.storage import public
 from ._likelihoods import Categorical, weighted
 from ._posterior import Evidence, Posterior
@@ -246,8 +247,8 @@ class Sampler(Description):
         for name, least in {"n_chains": 1, "n_warmup": 0, "n_draws": 1, "thin": 1, "warm_start": 0}.items():
             check_scalar(getattr(self, name), name, Integral, min_val=least)
         if self.batch_size is not None:
-            check_scalar(self.batch_size, "batch_size", Integral, min_val=1)
-        check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
+            count(self.batch_size, "batch_size")
+        positive(self.learning_rate, "learning_rate")
 
 
 def some_rows(rows: Rows, index: torch.Tensor) -> Rows:

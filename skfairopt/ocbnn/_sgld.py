@@ -1,10 +1,8 @@
 """Stochastic gradient Langevin dynamics (Welling and Teh, 2011), preconditioned."""
 
-from numbers import Real
-
 import torch
-from sklearn.utils import check_scalar
 
+from .._core.options import positive
 from .._core.storage import public
 from ._geometry import Geometry
 from ._posterior import Evidence
@@ -84,4 +82,4 @@ class SGLD(Sampler):
 
     def validate(self) -> None:
         super().validate()
-        check_scalar(self.step_size, "step_size", Real, min_val=0, max_val=4, include_boundaries="neither")
+        positive(self.step_size, "step_size", below=4)

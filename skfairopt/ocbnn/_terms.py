@@ -120,9 +120,8 @@ class NegativeExponentialTerm(GapTerm):
 
     def log_prob(self, outputs: torch.Tensor) -> torch.Tensor:
         above, below = self.ends(outputs, self.rule)
-        return -self.gamma * (soft_negative(-above, self.tau) * soft_negative(-below, self.tau)).sum(1).mean(
-            1
-        )
+        inside = soft_negative(-above, self.tau) * soft_negative(-below, self.tau)
+        return -self.gamma * inside.sum(1).mean(1)
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from sklearn.utils import check_scalar
 
+from .._core.options import count
 from .._core.storage import public
 from ._posterior import Evidence
 from ._sampling import AscentNet, Sampler
@@ -51,8 +52,8 @@ class BBBNet(AscentNet):
     def draws(self) -> torch.Tensor:
         return (self.position + self._offsets(self.sampler.n_samples))[None]
 
-    def _offsets(self, count: int) -> torch.Tensor:
-        return self.normal((count, self.position.shape[1])) * self.module_.log_std.data.exp()
+    def _offsets(self, n_draws: int) -> torch.Tensor:
+        return self.normal((n_draws, self.position.shape[1])) * self.module_.log_std.data.exp()
 
 
 class _Optimiser(Sampler):
@@ -67,7 +68,7 @@ class _Optimiser(Sampler):
         return math.ceil(self.n_steps / self.thin) - 1
 
     def validate(self) -> None:
-        check_scalar(self.n_steps, "n_steps", Integral, min_val=1)
+        count(self.n_steps, "n_steps")
         super().validate()
 
 
@@ -142,6 +143,6 @@ class BBB(_Optimiser):
         self.batch_size = batch_size
 
     def validate(self) -> None:
-        check_scalar(self.n_samples, "n_samples", Integral, min_val=1)
-        check_scalar(self.n_particles, "n_particles", Integral, min_val=1)
+        count(self.n_samples, "n_samples")
+        count(self.n_particles, "n_particles")
         super().validate()
