@@ -2,12 +2,12 @@
 
 import numbers
 from functools import partial
-from typing import Any
 
 import torch
 from sklearn.utils import check_scalar
 
 from .._core.description import Description
+from .._core.options import count, positive
 from .._core.storage import public
 from ._multipliers import LagrangeMultipliers, Multipliers, NetworkMultipliers, SimplexMultipliers
 
@@ -19,10 +19,6 @@ _USUAL_RATES = {
     ("external", "multiplicative"): 0.3,
     ("external", "additive"): 0.05,
 }
-
-
-def _positive(value: Any, name: str) -> float:
-    return check_scalar(value, name, numbers.Real, min_val=0, include_boundaries="neither")
 
 
 @_public
@@ -56,10 +52,10 @@ class Lagrangian(Game):
         self.damping = damping
 
     def start(self, n_constraints: int, features: torch.Tensor | None = None) -> Multipliers:
-        radius = None if self.radius is None else _positive(self.radius, "radius")
+        radius = None if self.radius is None else positive(self.radius, "radius")
         damping = check_scalar(self.damping, "damping", numbers.Real, min_val=0)
         return LagrangeMultipliers(
-            n_constraints, _positive(self.learning_rate, "learning_rate"), damping, radius
+            n_constraints, positive(self.learning_rate, "learning_rate"), damping, radius
         )
 
 
@@ -102,7 +98,7 @@ class ProxyLagrangian(Game):
                 "regret='external' or game='lagrangian'."
             )
         rate, minimum = _USUAL_RATES[self.regret, self.update], 0.0 if additive else 0.001
-        rate = rate if self.learning_rate is None else _positive(self.learning_rate, "learning_rate")
+        rate = rate if self.learning_rate is None else positive(self.learning_rate, "learning_rate")
         minimum = minimum if self.minimum is None else self.minimum
         edges = "left" if additive else "neither"
         check_scalar(minimum, "minimum", numbers.Real, min_val=0, max_val=1, include_boundaries=edges)
@@ -129,9 +125,9 @@ class NetworkLagrangian(Game):
         features = torch.eye(n_constraints) if features is None else features
         if features.ndim != 2 or len(features) != n_constraints:
             raise ValueError(f"features must have one row for each of the {n_constraints} constraints.")
-        units = check_scalar(self.hidden_units, "hidden_units", numbers.Integral, min_val=1)
+        units = count(self.hidden_units, "hidden_units")
         return NetworkMultipliers(
-            features.cpu(), units, _positive(self.learning_rate, "learning_rate"), seed=0
+            features.cpu(), units, positive(self.learning_rate, "learning_rate"), seed=0
         )
 
 

@@ -84,9 +84,7 @@ class Trainer:
         referee = self._referee(program, cells)
         has_variables = bool(program.starts or cells.plan.rankings)
         n_rows = int(np.count_nonzero(cells.weights))
-        usual = int(np.clip(n_rows // 200, 512, 4096) if self.own else np.clip(n_rows // 50, 128, 512))
-        usual = max(usual, 1024) if self.residual and self.own else usual  # small corrections drown in noise
-        batch_size = auto_or(self.batch_size, "batch_size", numbers.Integral, 1, usual)
+        batch_size = auto_or(self.batch_size, "batch_size", numbers.Integral, 1, self._usual_batch(n_rows))
         rate = auto_or(self.learning_rate, "learning_rate", numbers.Real, 0, 0.025 if self.own else 0.01)
         steps, fewest_epochs = _STEPS * (1 if self.own else 2) * (2 if has_variables else 1), 2
 
@@ -135,6 +133,12 @@ class Trainer:
     @property
     def own(self) -> bool:
         return isinstance(self.module, Network)
+
+    def _usual_batch(self, n_rows: int) -> int:
+        if not self.own:
+            return int(np.clip(n_rows // 50, 128, 512))
+        # Small corrections to a base model would drown in the noise of small batches.
+        return int(np.clip(n_rows // 200, 1024 if self.residual else 512, 4096))
 
     def _judged_fraction(self, module: torch.nn.Module, n_rows: int) -> float:
         """Our network has unseen scores for every row. A module that could memorise must spare some rows."""
