@@ -14,10 +14,12 @@ from fairlearn import reductions
 from fairlearn.metrics import equalized_odds_difference
 from harness import measured, run_sections, show, timed
 from rates_data import load
+from sklearn.datasets import make_classification
 
-from skfairopt import RateConstrainedClassifier
+from skfairopt import CFairClassifier, L2OSolver, OCBNNClassifier, OCBNNRegressor, RateConstrainedClassifier
 from skfairopt._core.batches import Rows
 from skfairopt._core.net import Net
+from skfairopt.ocbnn import Forbid
 from skfairopt.rates import EqualizedOdds
 
 
@@ -78,6 +80,34 @@ def rates(folder):
         mine, other = (call and 1e3 * timed(call, 200 if "one row" in name else 9)[1] for call in pair)
         rows.append({"call": name, "skfairopt ms": mine, "fairlearn ms": other})
     show("Adult, equalized odds: other calls", rows)
+
+
+def every(_):
+    """The same generated rows for all five, as an array of 20 columns."""
+    X, y = make_classification(12_000, random_state=0)
+    groups, seen, new = (X[:2000, 0] > 0).astype(int), X[:2000], X[2000:]
+    parity = {"y": y[:2000], "sensitive_features": groups}
+    models = [
+        RateConstrainedClassifier(EqualizedOdds(0.05), random_state=0).fit(seen, **parity),
+        CFairClassifier(random_state=0).fit(seen, **parity),
+        OCBNNClassifier(Forbid(classes=[1], where={0: (2, None)}), random_state=0).fit(seen, y[:2000]),
+        OCBNNRegressor(Forbid(y=(2, None), where={0: (2, None)}), random_state=0).fit(
+            seen, seen[:, 1] + y[:2000]
+        ),
+        L2OSolver(seen[:40].T, random_state=0).fit(seen),
+    ]
+    rows = []
+    for model in models:
+        saved = pickle.dumps(model)
+        row = {"model": type(model).__name__}
+        for name in ("predict", "predict_proba", "transform"):
+            if hasattr(model, name):
+                call = getattr(model, name)
+                row[f"{name}, one row"] = 1e3 * timed(partial(call, new[:1]), 200)[1]
+                row[f"{name}, 10,000"] = 1e3 * timed(partial(call, new), 3)[1]
+        row["save"] = 1e3 * timed(partial(pickle.dumps, model), 9)[1]
+        rows.append({**row, "load": 1e3 * timed(partial(pickle.loads, saved), 9)[1], "kB": len(saved) / 1e3})
+    show("Milliseconds for each call", rows)
 
 
 FIRST_FIT = """
@@ -171,4 +201,4 @@ def step(_):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_sections(__doc__, {section.__name__: section for section in (rates, start, step)})
+    run_sections(__doc__, {section.__name__: section for section in (rates, every, start, step)})

@@ -5,7 +5,9 @@ from functools import partial
 import fairlearn.metrics as fairlearn
 import numpy as np
 import pandas as pd
+import torch
 from harness import run_sections, show, timed
+from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, precision_score, recall_score
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
@@ -74,6 +76,10 @@ def tradeoff(data):
     show("Trade-off curves: held-out error (and gap) at each bound", rows)
 
 
+def torch_threads():
+    return torch.get_num_threads()
+
+
 def search(data):
     """The first parallel search also starts the workers, each of which imports PyTorch."""
     adult = datasets.load_adult(data)
@@ -99,6 +105,7 @@ def search(data):
             }
         )
     show("A grid search on Adult: 18 fits and the refit", rows)
+    print("PyTorch threads in each worker:", Parallel(2)(delayed(torch_threads)() for _ in range(2)))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class ConstraintReport:
 
     def __repr__(self) -> str:
         tables = [table.to_string(index=False, float_format=_figure) for table in self._tables()]
-        return "\n\n".join([*tables, self.note]).strip() if tables else "No constraints."
+        return "\n\n".join([*tables, self.note]).rstrip() if tables else "No constraints."
 
     def to_html(self) -> str:
         """The tables as a fragment of HTML. `skfairopt.metrics.audit` makes a whole page, with plots."""

@@ -16,7 +16,7 @@ _HEADLINES = {
 }
 _WIDTH, _MARGIN = 260, 14
 _STYLE = """
-.skfairopt-audit{font:15px/1.45 system-ui,sans-serif;color:#1c2330;background:#fff;max-width:64em;
+.skfairopt-audit{font:15px/1.45 system-ui,sans-serif;color:#1c2330;background:#fff;max-width:74em;
   margin:auto;padding:1em 1.5em;overflow-x:auto}
 .skfairopt-audit h2{margin:1.6em 0 .4em;border-bottom:1px solid #ccd2dc}
 .skfairopt-audit h3{margin:1.2em 0 .2em;font-size:1em}
