@@ -153,12 +153,13 @@ class PredictiveBandDisplay:
     def _shade(self, forbidden: np.ndarray) -> None:
         """Infinite ends reach far past the view, so that it can still be widened."""
         bottom, top = self.ax_.get_ylim()
-        reach, labelled = 100 * (top - bottom), False
+        reach, label = 100 * (top - bottom), "forbidden"
         for ends in forbidden.clip(bottom - reach, top + reach).transpose(1, 2, 0):
             if not np.isnan(ends).all():
-                in_view = ((ends[0] < top) & (ends[1] > bottom)).any()
-                label, labelled = "forbidden" if in_view and not labelled else None, labelled or in_view
-                self.ax_.fill_between(self.grid, *ends, color="tab:red", alpha=0.18, lw=0, label=label)
+                shade = self.ax_.fill_between(self.grid, *ends, color="tab:red", alpha=0.18, lw=0)
+                if label and ((ends[0] < top) & (ends[1] > bottom)).any():  # the first one in view
+                    shade.set_label(label)
+                    label = ""
         self.ax_.set_ylim(bottom, top)
 
 

@@ -5,9 +5,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from .._core.options import one_of
 from .._core.storage import public
 from .drawing import error_arms, literal, new_axes, show_legend
 from .tradeoff import BOUNDS, tradeoff_curve
+
+_AGAINST = ("parameter", "value")
 
 
 @public("skfairopt.plots")
@@ -45,7 +48,7 @@ class TradeoffDisplay:
         **options: Any,
     ) -> Self:
         """Compute the curve and plot it. `options` go to `tradeoff_curve`, and the rest to `plot`."""
-        _check_against(against)
+        one_of(against, "against", _AGAINST)
         return cls(tradeoff_curve(estimator, X, y, param_range, **options)).plot(
             ax, against=against, name=name
         )
@@ -65,7 +68,7 @@ class TradeoffDisplay:
         name : str, optional
             The label in the legend.
         """
-        _check_against(against)
+        one_of(against, "against", _AGAINST)
         parameter, quantity = self.curve.columns[0], self.curve["constraint"].unique()[constraint]
         rows = self.curve[self.curve["constraint"] == quantity]
         numeric = pd.api.types.is_numeric_dtype(rows[parameter])
@@ -103,8 +106,3 @@ class TradeoffDisplay:
         show_legend(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
-
-
-def _check_against(against: str) -> None:
-    if against not in ("parameter", "value"):
-        raise ValueError(f"against must be 'parameter' or 'value'; got {against!r}.")

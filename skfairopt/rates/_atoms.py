@@ -1,7 +1,6 @@
 """Basic rates, and the rows that they count."""
 
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -90,12 +89,17 @@ def matching_keys(group: Any, groups: Groups, strict: bool) -> frozenset[GroupKe
                 f"group={group!r} is ambiguous: several of {groups.columns} have that value. Name the "
                 f"column, as in group={{{groups.columns[0]!r}: {group!r}}}."
             )
-    spellings = {spelling_key(part) for key in known for part in key}
-    if not found and any(spelling_key(part) in spellings and part not in chain(*known) for part in wanted):
+    if not found:
+        _refuse_misspelt(group, wanted, groups)
+    if strict and not found:
+        raise ValueError(f"Unknown group {group!r}. The groups of {groups.columns} are {groups.names[:30]}.")
+    return frozenset(found)
+
+
+def _refuse_misspelt(group: Any, wanted: GroupKey, groups: Groups) -> None:
+    parts = {part for name in groups.names for part in group_key(name)}
+    if set(map(spelling_key, set(wanted) - parts)) & set(map(spelling_key, parts)):
         raise ValueError(
             f"group={group!r} is ambiguous: it differs only in case or spacing from one of "
             f"{groups.names[:30]}. Spell it as the data does."
         )
-    if strict and not found:
-        raise ValueError(f"Unknown group {group!r}. The groups of {groups.columns} are {groups.names[:30]}.")
-    return frozenset(found)

@@ -79,16 +79,16 @@ class Finisher:
         """Tune the intercepts on unseen scores, then move them no further than the seen ones demand."""
         levels = [check for check in checks if check.on_decisions and not check.compares]
         for unseen in (True, False):
-            directions = self._search_from(start, []).directions
-            directions.scores += surprise * unseen
-            search = Search(directions, self.cells, self.rng)
+            search = self._search_from(start, [], surprise if unseen else None)
             search.run(self.objective, levels, polish=unseen)
-            start = directions.snapshot(search.position)
+            start = search.directions.snapshot(search.position)
         return start
 
-    def _search_from(self, start: Snapshot, forms: list[Form]) -> Search:
+    def _search_from(self, start: Snapshot, forms: list[Form], surprise: np.ndarray | None = None) -> Search:
         atoms = sorted({atom for form in forms for atom in form.atoms()})
         directions = find_directions(start, self.features, self.device, self.cells, atoms, self.rng)
+        if surprise is not None:
+            directions.scores += surprise
         return Search(directions, self.cells, self.rng)
 
     def repair(

@@ -11,6 +11,7 @@ from sklearn.utils import check_scalar
 
 from .._core.description import listed
 from .._core.groups import as_specs
+from .._core.options import count
 from .._core.selection import categories_of
 from .._core.targets import class_position
 from ._atoms import DEFINITIONS, Atom, Condition, Factor, GroupKey, group_key, grouping_of, matching_keys
@@ -128,7 +129,7 @@ class Plan:
         if rate.loss not in LOSSES or rate.proxy not in (None, *LOSSES):
             raise ValueError(f"In {rate!r}, loss and proxy must be among {list(LOSSES)}.")
         if rate.batch_size is not None:
-            check_scalar(rate.batch_size, "batch_size", numbers.Integral, min_val=1)
+            count(rate.batch_size, "batch_size")
         conditions = self._within(scope, rate.where).conditions
         if rate.group is not None:
             by = grouping_of(rate.group)
