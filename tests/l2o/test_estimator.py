@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 import tracemalloc
 
 import joblib
@@ -150,9 +151,15 @@ def test_large_batches_run_in_chunks_with_the_same_answers(toy, solver, monkeypa
     B, expected, sizes = np.tile(toy.signals, (20, 1)), solver.transform(toy.signals), []
     solve = _solution.solve
     monkeypatch.setattr(_solution, "_CPU_CELLS", (200 * 40, 0))
-    monkeypatch.setattr(
-        _solution, "solve", lambda u, batch, *rest: sizes.append(len(batch)) or solve(u, batch, *rest)
-    )
+    monkeypatch.setattr(_solution, "_THREAD_CELLS", 200 * 40)
+    callers = set()
+
+    def recorded(update, batch, *rest):
+        sizes.append(len(batch))
+        callers.add(threading.current_thread())
+        return solve(update, batch, *rest)
+
+    monkeypatch.setattr(_solution, "solve", recorded)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     tracemalloc.start()
@@ -163,6 +170,7 @@ def test_large_batches_run_in_chunks_with_the_same_answers(toy, solver, monkeypa
     finally:
         tracemalloc.stop()
         torch.set_num_threads(before)
+    assert (callers == {threading.current_thread()}) == (threads == 1)
     assert max(sizes) <= 200 and sum(sizes) == len(B)
     np.testing.assert_allclose(solution.x, np.tile(expected, (20, 1)), atol=1e-9)
 

@@ -52,3 +52,12 @@ def test_the_band_of_a_coded_category_stays_on_its_codes(patients):
     coded = X.assign(floor=(np.arange(len(X)) % 3 * 2)).astype({"floor": "category"})
     model = regressor().fit(coded, dose)
     assert PredictiveBandDisplay.from_estimator(model, coded, feature="floor").grid.tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize("floor, entries", [(50, 0), (0.9, 1)])
+def test_the_legend_names_forbidden_regions_once_and_only_in_view(floor, entries):
+    grid, forbidden = np.array([0.0, 1.0]), np.tile([[-np.inf, -50], [floor, 60], [floor, np.inf]], (2, 1, 1))
+    display = PredictiveBandDisplay(
+        grid=grid, prediction=grid, interval=np.eye(2), forbidden=forbidden
+    ).plot()
+    assert display.ax_.get_legend_handles_labels()[1].count("forbidden") == entries

@@ -248,3 +248,17 @@ def test_a_tight_cap_on_churn_is_reached():
     assert np.mean(model.predict(X) != earlier) <= 0.005
     with pytest.raises(TypeError, match="column of X"):
         r.churn(earlier)
+
+
+def test_a_report_names_an_earlier_model_briefly_and_lines_up():
+    earlier = FrozenEstimator(fit(None))
+    report = fit(r.churn(earlier) <= 0.2).constraint_report(X, y)
+    assert report.rows[0]["constraint"] == "churn(FrozenEstimator(RateConstrainedClassifier)) <= 0.2"
+    assert "Classifier)) &lt;= 0.2" in report.to_html()
+    heading, row = repr(report).splitlines()[:2]
+    assert len(heading) == len(row)
+
+
+def test_rows_given_as_dicts_are_refused():
+    with pytest.raises(TypeError, match=r"pandas\.DataFrame"):
+        fit(None).predict(X[:2].to_dict("records"))
