@@ -97,10 +97,11 @@ def test_energy_with_its_rule(data_folder, device):
     assert np.mean((draws < 5) | (draws > 20)) < 0.003
 
 
-@pytest.mark.gpu
-def test_a_model_from_the_gpu_predicts_anywhere(patients):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_model_from_any_device_predicts_anywhere(patients, device):
     X, _, decision = patients
-    model = classifier(NO_DRUG, sampler="hmc", prior=None, hidden_layer_sizes=50, device="cuda").fit(
+    decision = np.where(X["systolic"] <= 110, "wait", decision)  # the labels obey the rule
+    model = classifier(NO_DRUG, sampler="hmc", prior=None, hidden_layer_sizes=50, device=device).fit(
         X, decision
     )
     many = X.sample(20_000, replace=True, random_state=0)

@@ -104,7 +104,7 @@ def test_learned_noise_matches_its_marginal_posterior(sampler):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("sampler", [HMC(n_chains=16), SGLD(32, thin=20, batch_size=20, warm_start=600)])
+@pytest.mark.parametrize("sampler", [HMC(n_chains=16), SGLD(256, 40, thin=20, batch_size=20, warm_start=600)])
 def test_weighted_rows_give_weighted_least_squares_and_its_noise(sampler, device):
     X, y, tests, *_ = linear_problem()
     weights = np.tile([1.8, 0.2], 20)

@@ -30,6 +30,8 @@ found = {}
 for kind, X in joblib.load(folder / "rows").items():
     models = pickle.loads((folder / f"{kind}.pickle").read_bytes()), joblib.load(folder / kind, mmap_mode="r")
     found[kind] = [output(model, X) for model in models]
+    if kind == "cfair":
+        found["representation"] = [model.transform(X) for model in models]
 joblib.dump(found, folder / "found")
 """
 
@@ -45,6 +47,7 @@ def test_a_new_process_predicts_identically(fitted, tmp_path):
     found = joblib.load(tmp_path / "found")
     for kind, X in rows.items():
         np.testing.assert_array_equal(found[kind], [output(fitted(kind), X)] * 2, err_msg=kind)
+    np.testing.assert_array_equal(found["representation"], [fitted("cfair").transform(rows["cfair"])] * 2)
 
 
 @pytest.mark.parametrize("kind", KINDS)
