@@ -10,7 +10,9 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from ocbnn.quick import unmixed
+from packaging.version import Version
 from promises.models import KINDS, PREDICTIVE, make, output, rows_for
 from sklearn.base import clone
 
@@ -50,10 +52,14 @@ def test_a_new_process_predicts_identically(fitted, tmp_path):
     np.testing.assert_array_equal(found["representation"], [fitted("cfair").transform(rows["cfair"])] * 2)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_models_of_format_1_still_predict_the_same(kind):
-    model = pickle.loads((HERE / "format_1" / f"{kind}.pickle").read_bytes())
-    record = json.loads((HERE / "format_1" / f"{kind}.json").read_text())
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("format_*/*.pickle")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_saved_models_still_predict_the_same(path):
+    record = json.loads(path.with_suffix(".json").read_text())
+    if Version(sklearn.__version__) < Version(record.get("scikit-learn", "0")):
+        pytest.skip("holds an estimator of a later scikit-learn")
+    model = pickle.loads(path.read_bytes())
     np.testing.assert_allclose(output(model, pd.DataFrame(**record["rows"])), record["expected"], atol=1e-4)
     assert repr(clone(model)) == repr(model)
 
