@@ -17,8 +17,8 @@ from rates_data import load
 from sklearn.datasets import make_classification
 
 from skfairopt import CFairClassifier, L2OSolver, OCBNNClassifier, OCBNNRegressor, RateConstrainedClassifier
-from skfairopt._core.batches import Rows
-from skfairopt._core.net import Net
+from skfairopt._training.batches import Rows
+from skfairopt._training.net import Net
 from skfairopt.ocbnn import Forbid
 from skfairopt.rates import EqualizedOdds
 

@@ -1,7 +1,7 @@
 """scikit-learn estimators that obey rules."""
 
-from ._core.groups import Bands, Pool
-from ._core.report import ConstraintReport
+from ._data.groups import Bands, Pool
+from ._measure.report import ConstraintReport
 from .cfair import CFairClassifier
 from .l2o import L2OSolver
 from .ocbnn import OCBNNClassifier, OCBNNRegressor

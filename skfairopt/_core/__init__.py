@@ -1,1 +1,1 @@
-"""What the methods share. Nothing here is public, and nothing here imports a method."""
+"""What makes an estimator: parameters, descriptions and the saved format."""

@@ -8,14 +8,14 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.encoding import Ramps
 from .._core.estimator import Estimator, all_or_nothing
-from .._core.groups import Sensitive, hidden_columns
 from .._core.options import count, one_of, positive
-from .._core.preprocessing import fit_preprocessing, read_for_fit
-from .._core.runtime import inference_device, threads_for
 from .._core.storage import public
-from .._core.targets import fit_labels, read_weights
+from .._data.encoding import Ramps
+from .._data.groups import Sensitive, hidden_columns
+from .._data.preprocessing import fit_preprocessing, read_for_fit
+from .._data.targets import fit_labels, read_weights
+from .._training.runtime import inference_device, threads_for
 from ._mixture import blend
 from ._objective import VARIANTS, Outcomes
 from ._training import suits_gpu, train

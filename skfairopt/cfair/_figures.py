@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._core.counts import gap, share, tally
+from .._measure.counts import gap, share, tally
 from ._objective import Outcomes
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._core.features import Features, by_chunks
 from .._core.storage import storable
+from .._training.features import Features, by_chunks
 from ._figures import count, figures
 from ._layers import Encoder, Model, Perceptron, encode
 from ._objective import Outcomes, Variant

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._core.batches import Batch, Batches, Rows
-from .._core.net import ClassifierNet
+from .._training.batches import Batch, Batches, Rows
+from .._training.net import ClassifierNet
 from ._figures import count, figures
 from ._layers import Model, Players, ReverseGradient, weighted_cross_entropy
 from ._objective import Outcomes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.counts import share
+from .._measure.counts import share
 
 # A group with fewer rows of a label counts in proportion: its few rows would otherwise steer the encoder.
 _FULL_VOICE_ROWS = 50

@@ -10,11 +10,11 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from skorch.history import History
 
-from .._core.batches import Rows
-from .._core.features import Features, SparseFeatures, resident
 from .._core.modules import build_module
-from .._core.runtime import draw_seed, resolve_device, seeded_globals, threads_for
-from .._core.targets import hold_out
+from .._data.targets import hold_out
+from .._training.batches import Rows
+from .._training.features import Features, SparseFeatures, resident
+from .._training.runtime import draw_seed, resolve_device, seeded_globals, threads_for
 from ._figures import count, figures
 from ._layers import Adversaries, Encoder, Model, Players, draw_head, draw_layers
 from ._mixture import Snapshot, choose_weights

@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.description import choose
 from .._core.estimator import Estimator, all_or_nothing
 from .._core.options import count, positive
-from .._core.preprocessing import Preprocessing
-from .._core.runtime import draw_seed, inference_device
 from .._core.storage import public
-from .._core.table import Table
+from .._data.preprocessing import Preprocessing
+from .._data.table import Table
+from .._training.runtime import draw_seed, inference_device
 from ._engine import USUAL_FINISH, Settings
 from ._fitting import RULES, Fitting, build_update
 from ._inputs import LARGEST, Inputs, MatrixCache, check_row_labels, read_matrix

@@ -13,7 +13,7 @@ from skorch.history import History
 from torch import Tensor
 
 from .._core.modules import build_module
-from .._core.runtime import CPU, resolve_device, seeded_globals, threads_for
+from .._training.runtime import CPU, resolve_device, seeded_globals, threads_for
 from . import _learned_rules as learned
 from . import _rules as designed
 from ._engine import Settings

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._core.runtime import draw_seed
 from .._core.storage import public
+from .._training.runtime import draw_seed
 
 _PUBLIC = "skfairopt.l2o"
 

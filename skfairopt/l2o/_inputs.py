@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 from torch import Tensor
 
-from .._core.runtime import CPU
 from .._core.storage import storable
-from .._core.table import Table
+from .._data.table import Table
+from .._training.runtime import CPU
 from ._matrix import Matrix
 from ._objectives import Logistic, Problems
 from ._problem import problem_class

@@ -10,8 +10,8 @@ import torch
 from skorch.callbacks import EarlyStopping
 from torch import Tensor
 
-from .._core.batches import Batches, Rows
-from .._core.net import Net
+from .._training.batches import Batches, Rows
+from .._training.net import Net
 from ._engine import USUAL_FINISH, Settings, solve
 from ._objectives import Problems
 from ._splitting import AdmmUpdate

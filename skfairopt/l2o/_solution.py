@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from .._core.runtime import threads_for
 from .._core.storage import public
+from .._training.runtime import threads_for
 from ._engine import Settings, solve
 from ._inputs import Inputs, as_double, check_values
 from ._update import Update

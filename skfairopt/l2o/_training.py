@@ -8,10 +8,10 @@ import torch
 from skorch.history import History
 from torch import Tensor
 
-from .._core.batches import Rows
 from .._core.description import Description
 from .._core.options import count, one_of, positive
 from .._core.storage import public
+from .._training.batches import Rows
 from ._learned_rules import AdaLISTA
 from ._net import LOSSES, LayerwiseNet, MetaNet, Schedule
 from ._objectives import Problems

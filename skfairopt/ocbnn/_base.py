@@ -13,18 +13,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.batches import Rows
 from .._core.description import choose, listed
-from .._core.encoding import NO_RAMPS
 from .._core.estimator import Estimator
-from .._core.features import Features, SparseFeatures, as_tensor, resident
 from .._core.modules import build_module
 from .._core.options import count
-from .._core.preprocessing import fit_preprocessing
-from .._core.report import ConstraintReport
-from .._core.runtime import CPU, draw_seed, resolve_device, seeded_globals, threads_for
-from .._core.table import Table
-from .._core.targets import hold_out
+from .._data.encoding import NO_RAMPS
+from .._data.preprocessing import fit_preprocessing
+from .._data.table import Table
+from .._data.targets import hold_out
+from .._measure.report import ConstraintReport
+from .._training.batches import Rows
+from .._training.features import Features, SparseFeatures, as_tensor, resident
+from .._training.runtime import CPU, draw_seed, resolve_device, seeded_globals, threads_for
 from ._binding import TermBuilder
 from ._constraints import Avoid, OutputConstraint
 from ._diagnostics import diagnose, missed_structure, mixing_problem

@@ -9,8 +9,8 @@ import torch
 from sklearn.utils import check_scalar
 
 from .._core.options import positive
-from .._core.preprocessing import Preprocessing
-from .._core.table import Table
+from .._data.preprocessing import Preprocessing
+from .._data.table import Table
 from . import _terms
 from ._constraints import (
     Avoid,

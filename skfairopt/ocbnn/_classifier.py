@@ -8,10 +8,10 @@ import torch
 from sklearn.base import ClassifierMixin
 
 from .._core.estimator import all_or_nothing
-from .._core.preprocessing import read_for_fit
 from .._core.storage import public
-from .._core.table import Table
-from .._core.targets import encode_labels, fit_labels, read_weights
+from .._data.preprocessing import read_for_fit
+from .._data.table import Table
+from .._data.targets import encode_labels, fit_labels, read_weights
 from ._base import OCBNN
 from ._constraints import OutputConstraint
 from ._likelihoods import Categorical, class_logits

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._core.features import Features
-from .._core.runtime import inference_device, threads_for
 from .._core.storage import storable
+from .._training.features import Features
+from .._training.runtime import inference_device, threads_for
 from ._networks import Network
 
 _CPU_CELLS, _GPU_CELLS = 2**19, 2**27  # activations at a time

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._core.batches import Rows
+from .._training.batches import Rows
 from ._likelihoods import LOG_NOISE_PRIOR, Gaussian, weighted
 from ._networks import Gains, Perceptron
 

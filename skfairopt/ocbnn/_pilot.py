@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._core.batches import Rows
+from .._training.batches import Rows
 from ._likelihoods import Categorical, Gaussian, Likelihood
 from ._marginal import likeliest_gains
 from ._networks import Gains, Perceptron

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._core.batches import Rows
 from .._core.description import Description
-from .._core.net import Net
 from .._core.options import count, positive
 from .._core.storage import public
+from .._training.batches import Rows
+from .._training.net import Net
 from ._networks import Network
 from ._terms import ProbabilityTerm, Term
 

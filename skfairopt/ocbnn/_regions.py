@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._core.columns import as_numbers
-from .._core.selection import interval_ends, select
-from .._core.table import Table
+from .._data.columns import as_numbers
+from .._data.selection import interval_ends, select
+from .._data.table import Table
 
 _WIDE = 1000  # with more columns, those that a region leaves out keep the values of real rows
 # Kinds of point, as the chances that a column leaves its real row's value, and that it then goes to an end.

@@ -12,10 +12,10 @@ from sklearn.utils import check_array, check_scalar
 
 from .._core.estimator import all_or_nothing
 from .._core.options import positive
-from .._core.preprocessing import read_for_fit
 from .._core.storage import public
-from .._core.table import Table
-from .._core.targets import check_length, read_weights
+from .._data.preprocessing import read_for_fit
+from .._data.table import Table
+from .._data.targets import check_length, read_weights
 from ._base import OCBNN
 from ._binding import target_std
 from ._constraints import Avoid, OutputConstraint, Target

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .._core.selection import categories_of, select
 from .._core.storage import storable
-from .._core.table import Table
-from .._core.targets import class_position
+from .._data.selection import categories_of, select
+from .._data.table import Table
+from .._data.targets import class_position
 from ._constraints import Allow, Avoid, OutputConstraint, SetConstraint, Target, TargetProbability
 from ._intervals import EMPTY, complement, is_filled
 

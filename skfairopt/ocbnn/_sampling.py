@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from sklearn.utils import ClassifierTags, check_scalar
 
-from .._core.batches import Batches, Rows
 from .._core.description import Description
-from .._core.graphs import Graphed
-from .._core.net import Net
 from .._core.options import count, positive
 from .._core.storage import public
+from .._training.batches import Batches, Rows
+from .._training.graphs import Graphed
+from .._training.net import Net
 from ._likelihoods import Categorical, weighted
 from ._posterior import Evidence, Posterior
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._core.encoding import TableEncoder
-from .._core.preprocessing import Preprocessing
-from .._core.selection import select, where_columns
-from .._core.table import Table
+from .._data.encoding import TableEncoder
+from .._data.preprocessing import Preprocessing
+from .._data.selection import select, where_columns
+from .._data.table import Table
 from ._constraints import OutputConstraint, Target, TargetProbability
 from ._regions import InputSpace, by_value, columns_read, overlaps, stack
 from ._rules import Rule

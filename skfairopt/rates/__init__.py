@@ -1,8 +1,16 @@
 """Rates, constraints on them, and the games that train a classifier to meet them."""
 
-from ._classifier import RateConstrainedClassifier
-from ._expressions import Expression, Extreme, FScore, Operation, Rate, RateConstraint, Term, ThresholdMetric
-from ._functions import (
+from .._measure.expressions import (
+    Expression,
+    Extreme,
+    FScore,
+    Operation,
+    Rate,
+    RateConstraint,
+    Term,
+    ThresholdMetric,
+)
+from .._measure.functions import (
     accuracy_rate,
     churn,
     error_rate,
@@ -27,9 +35,7 @@ from ._functions import (
     true_positive_rate,
     upper_bound,
 )
-from ._games import Game, Lagrangian, NetworkLagrangian, ProxyLagrangian
-from ._multipliers import Multipliers
-from ._named import (
+from .._measure.named import (
     AccuracyParity,
     DemographicParity,
     EqualizedOdds,
@@ -40,9 +46,12 @@ from ._named import (
     PredictiveEquality,
     PredictiveParity,
 )
-from ._problem import RateData, RateProblem
-from ._selectors import best_index, shrink
-from ._training import Network
+from ._classifier import RateConstrainedClassifier
+from ._decide.selectors import best_index, shrink
+from ._game.games import Game, Lagrangian, NetworkLagrangian, ProxyLagrangian
+from ._game.multipliers import Multipliers
+from ._game.problem import RateData, RateProblem
+from ._game.training import Network
 
 __all__ = [
     "AccuracyParity",

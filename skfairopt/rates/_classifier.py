@@ -14,27 +14,27 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.description import choose
-from .._core.encoding import Ramps, TableEncoder
 from .._core.estimator import Estimator, all_or_nothing
-from .._core.features import Features, resident
-from .._core.groups import Sensitive, hidden_columns
-from .._core.preprocessing import fit_preprocessing, read_for_fit
-from .._core.report import ConstraintReport
-from .._core.runtime import draw_seed, inference_device, resolve_device, threads_for
 from .._core.storage import public
-from .._core.table import Table
-from .._core.targets import fit_labels, read_weights
+from .._data.encoding import Ramps, TableEncoder
+from .._data.groups import Sensitive, hidden_columns
+from .._data.preprocessing import fit_preprocessing, read_for_fit
+from .._data.table import Table
+from .._data.targets import fit_labels, read_weights
+from .._measure.cells import Cells
+from .._measure.plan import Plan
+from .._measure.report import ConstraintReport
+from .._measure.reporting import build_report
+from .._measure.sample import Sample, read_sample
+from .._training.features import Features, resident
+from .._training.runtime import draw_seed, inference_device, resolve_device, threads_for
 from ..exceptions import InfeasibleError, InfeasibleWarning
-from ._cells import Cells
-from ._confidence import split
+from ._decide.confidence import split
+from ._decide.snapshots import Mixture, draw, snapshot_probabilities
 from ._fitting import THREADED, Fitting
-from ._games import GAMES, Game
-from ._plan import Plan
-from ._reporting import build_report
-from ._sample import Sample, read_sample
-from ._snapshots import Mixture, draw, snapshot_probabilities
+from ._game.games import GAMES, Game
+from ._game.training import Network, Trainer
 from ._stacking import fit_stack, joined
-from ._training import Network, Trainer
 
 _RAMPS = Ramps(bins=32, gain=1.5, max_width=256)
 _CHOICES = {

@@ -8,18 +8,18 @@ from functools import partial
 import numpy as np
 from skorch.history import History
 
-from .._core.features import Features
-from .._core.runtime import threads_for
-from ._cells import Cells
-from ._checks import Check
-from ._confidence import certify
-from ._finishing import Candidate, Finisher
-from ._forms import Custom
-from ._net import RateNet
-from ._rival import Run, earned
-from ._snapshots import Snapshot
-from ._training import Trainer
-from ._verdict import collapse, miss
+from .._measure.cells import Cells
+from .._measure.checks import Check
+from .._measure.forms import Custom
+from .._training.features import Features
+from .._training.runtime import threads_for
+from ._decide.confidence import certify
+from ._decide.finishing import Candidate, Finisher
+from ._decide.rival import Run, earned
+from ._decide.snapshots import Snapshot
+from ._decide.verdict import collapse, miss
+from ._game.net import RateNet
+from ._game.training import Trainer
 
 THREADED = 2 * 10**7  # entries of the encoded table, above which several threads repay their overhead
 _SNAPSHOTS = 12

@@ -15,15 +15,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from .._core.encoding import TableEncoder
-from .._core.features import ExpandedFeatures, Features, SparseFeatures, as_tensor, by_chunks
-from .._core.preprocessing import Preprocessing
 from .._core.storage import storable
-from .._core.table import Table
-from .._core.targets import class_position
-from ._cells import Cells
-from ._sample import Sample, inputs_of
-from ._sampling import folds
+from .._data.encoding import TableEncoder
+from .._data.preprocessing import Preprocessing
+from .._data.table import Table
+from .._data.targets import class_position
+from .._measure.cells import Cells
+from .._measure.sample import Sample, inputs_of
+from .._training.features import ExpandedFeatures, Features, SparseFeatures, as_tensor, by_chunks
+from ._game.sampling import folds
 
 _FOLDS, _ROUTED_FOLDS = 3, 5
 # The most that the error on the training rows may flatter the base model before its scores are routed.

@@ -5,7 +5,7 @@ from fairlearn.metrics import MetricFrame, demographic_parity_difference, equali
 from sklearn.metrics import balanced_accuracy_score, zero_one_loss
 from torch.nn.functional import cross_entropy
 
-from skfairopt._core.batches import Rows
+from skfairopt._training.batches import Rows
 from skfairopt.cfair._figures import count, figures
 from skfairopt.cfair._layers import Adversaries, Encoder, Model, Players, draw_head, draw_layers
 from skfairopt.cfair._mixture import choose_weights

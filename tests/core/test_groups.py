@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from skfairopt import Bands, Pool
-from skfairopt._core.groups import Sensitive, hidden_columns
-from skfairopt._core.selection import select
-from skfairopt._core.table import Table
+from skfairopt._data.groups import Sensitive, hidden_columns
+from skfairopt._data.selection import select
+from skfairopt._data.table import Table
 
 X = pd.DataFrame(
     {

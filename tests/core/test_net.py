@@ -6,9 +6,9 @@ import pytest
 import torch
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring, LRScheduler
 
-from skfairopt._core.batches import Batches, Rows
-from skfairopt._core.net import ClassifierNet
-from skfairopt._core.optim import Adam
+from skfairopt._training.batches import Batches, Rows
+from skfairopt._training.net import ClassifierNet
+from skfairopt._training.optim import Adam
 
 
 class Logistic(ClassifierNet):
@@ -40,7 +40,8 @@ def test_adam_takes_the_same_steps_as_pytorch():
 
 def test_adam_does_not_import_the_compiler():
     code = (
-        "import sys, torch; from skfairopt._core.optim import Adam; p = torch.ones(1, requires_grad=True);"
+        "import sys, torch; from skfairopt._training.optim import Adam;"
+        "p = torch.ones(1, requires_grad=True);"
         "o = Adam([p]); o.zero_grad(); p.sum().backward(); o.step(); sys.exit('torch._dynamo' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

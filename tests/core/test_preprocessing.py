@@ -8,10 +8,10 @@ import pytest
 import torch
 from scipy import sparse
 
-from skfairopt._core.encoding import Ramps
-from skfairopt._core.preprocessing import fit_preprocessing
 from skfairopt._core.storage import pack, unpack
-from skfairopt._core.table import Table
+from skfairopt._data.encoding import Ramps
+from skfairopt._data.preprocessing import fit_preprocessing
+from skfairopt._data.table import Table
 
 N = 200
 

@@ -138,7 +138,7 @@ def test_saved_models_are_plain_and_load_in_a_new_process(patients, tmp_path):
     X = X.assign(ward=X["ward"].mask(X.index == 3, "Zebulon's room"))
     models = [regressor(CAP).fit(X, dose), classifier(NO_DRUG).fit(X, decision)]
     saved = pickle.dumps(models)
-    assert not any(text in saved for text in (b"Zebulon", b"skfairopt.ocbnn._", b"skfairopt._core", b"torch"))
+    assert not any(text in saved for text in (b"Zebulon", b"skfairopt.ocbnn._", b"skfairopt._", b"torch"))
     values = np.r_[X["weight"], X["heart_rate"], dose]
     assert not any(v.tobytes() in saved for form in ("<f8", ">f8") for v in values.astype(form)[:, None])
     assert len(pickle.dumps(regressor(CAP).fit(pd.concat([X] * 20), np.tile(dose, 20)))) < 1.2 * len(

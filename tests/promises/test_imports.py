@@ -1,4 +1,4 @@
-"""Imports point down: from the tools to the methods to the core, and from estimators to mathematics."""
+"""Imports point down: from tools to methods to shared layers, and from estimators to mathematics."""
 
 import ast
 from importlib.util import resolve_name
@@ -8,9 +8,21 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 METHODS = ["rates", "cfair", "ocbnn", "l2o"]
+# From the bottom up. A package imports only itself and the layers beneath its own.
+LAYERS = [
+    ["exceptions", "_core"],
+    ["_training"],
+    ["_data"],
+    ["_measure"],
+    [*METHODS, "datasets"],
+    ["metrics"],
+    ["model_selection"],
+    ["plots"],
+    ["__init__"],
+]
 ESTIMATORS = {"_classifier", "_regressor", "_estimator", "_base"}
 MATHEMATICS = {
-    "rates": ["_losses", "_multipliers", "_forms", "_selectors", "_relaxation"],
+    "rates": ["_game.losses", "_game.multipliers", "_game.relaxation", "_decide.selectors"],
     "cfair": ["_layers", "_objective", "_figures"],
     "ocbnn": ["_likelihoods", "_mixtures", "_intervals", "_diagnostics", "_terms", "_posterior"],
     "l2o": ["_objectives", "_matrix", "_classical", "_recurrent", "_finish", "_engine"],
@@ -34,10 +46,11 @@ def imports():
     return {path.relative_to(ROOT).with_suffix("").parts[1:]: set(imports_of(path)) for path in files}
 
 
-@pytest.mark.parametrize("package", ["_core", *METHODS])
-def test_a_package_imports_only_itself_and_the_core(imports, package):
-    names = [name for file in imports if file[0] == package for name in imports[file]]
-    assert {name[1] for name in names if name[0] == "skfairopt"} - {"exceptions"} == {package, "_core"}
+def test_imports_point_down(imports):
+    height = {package: at for at, layer in enumerate(LAYERS) for package in layer}
+    for file, names in imports.items():
+        others = {name[1] for name in names if name[0] == "skfairopt"} - {file[0]}
+        assert not [other for other in others if height[other] >= height[file[0]]], file
 
 
 def test_nothing_beneath_an_estimator_imports_it(imports):
@@ -50,7 +63,9 @@ def test_nothing_beneath_an_estimator_imports_it(imports):
 def test_mathematics_imports_neither_framework_nor_the_net(imports, method):
     for module in MATHEMATICS[method]:
         upward = {"sklearn", "skorch", "net", "_net", "estimator"}
-        assert not [name for name in imports[method, module] if upward.intersection(name[:3])], module
+        assert not [name for name in imports[method, *module.split(".")] if upward.intersection(name[:3])], (
+            module
+        )
 
 
 def test_dependencies_are_reached_by_their_public_names(imports):

@@ -11,7 +11,7 @@ from sklearn.metrics import recall_score
 from skorch.callbacks import Callback
 
 from skfairopt import RateConstrainedClassifier
-from skfairopt._core.optim import Adam
+from skfairopt._training.optim import Adam
 from skfairopt.rates import (
     EveryGroup,
     Lagrangian,

@@ -16,10 +16,10 @@ from sklearn.svm import LinearSVC
 
 from skfairopt import RateConstrainedClassifier, datasets
 from skfairopt import rates as r
-from skfairopt._core.counts import clopper_pearson
+from skfairopt._measure.checks import Spread
+from skfairopt._measure.counts import clopper_pearson
+from skfairopt._measure.forms import Form, Measured
 from skfairopt.exceptions import InfeasibleError
-from skfairopt.rates._checks import Spread
-from skfairopt.rates._forms import Form, Measured
 
 X, y = people(3000)
 NEW_X, NEW_Y = people(30_000, seed=1)

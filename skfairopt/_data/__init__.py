@@ -1,0 +1,1 @@
+"""Raw data, read once: tables, columns, labels, groups, selections and their encoding."""

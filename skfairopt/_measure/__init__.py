@@ -1,0 +1,1 @@
+"""What a rate is: expressions, their compiled form, counts, intervals and reports."""

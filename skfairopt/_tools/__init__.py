@@ -1,1 +1,0 @@
-"""What `metrics`, `model_selection` and `plots` publish. No method imports it."""

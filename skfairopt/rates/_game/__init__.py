@@ -1,0 +1,1 @@
+"""Training: the game between the model and the multipliers."""
