@@ -35,7 +35,7 @@ def main(quick: bool = False, data: str | None = None, paper: bool = False):
     n_test = 1024 if paper else 4 if quick else 32
     problems = make_lasso(256 + n_test, shape=(250, 500) if paper else (25, 50), random_state=0)
     sample, B = problems.signals[:256], problems.signals[256:]
-    optimum = L2OSolver(problems.matrix, rule="admm", finish=True, tol=1e-12).fit(B).solve(B).objective
+    optimum = L2OSolver(problems.matrix).fit(B).solve(B).objective
 
     figure, axes = plt.subplots(1, 2, figsize=(12, 4.5), sharey=True, layout="constrained")
     groups = {"Hand-designed": DESIGNED, "Learned": learned_rules(quick, paper)}

@@ -113,7 +113,7 @@ def make_patches(
     ----------
     n_problems : int
     n_atoms : int, default=128
-        The dictionary is fitted by K-SVD, on other patches of the same images.
+        The dictionary is learned by scikit-learn, on other patches of the same images.
     images : list of arrays, optional
         By default scikit-learn's two sample photographs, which need Pillow.
     random_state : int, RandomState or Generator, optional
@@ -125,25 +125,16 @@ def make_patches(
     """
     # Both take a noticeable time to import, and nothing else here needs them.
     from sklearn.datasets import load_sample_images
-    from sklearn.linear_model import orthogonal_mp_gram
+    from sklearn.decomposition import dict_learning_online
 
     rng = np.random.default_rng(draw_seed(random_state))
     patches = _patches(
         load_sample_images().images if images is None else images, n_problems + 10 * n_atoms, rng
     )
     signals, training = patches[:n_problems], patches[n_problems:]
-    atoms = training[:n_atoms] + 0.01 * rng.standard_normal((n_atoms, 64))
-    atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    training = training[n_atoms:]
-    for _ in range(4):
-        codes = orthogonal_mp_gram(atoms @ atoms.T, atoms @ training.T, n_nonzero_coefs=min(6, n_atoms)).T
-        residual = training - codes @ atoms
-        for atom in np.flatnonzero(codes.any(axis=0)):
-            users = codes[:, atom] != 0
-            unexplained = residual[users] + np.outer(codes[users, atom], atoms[atom])
-            atoms[atom] = np.linalg.svd(unexplained, full_matrices=False).Vh[0]
-            residual[users] = unexplained - np.outer(unexplained @ atoms[atom], atoms[atom])
-    return Bunch(matrix=atoms.T.copy(), signals=signals)
+    options = {"alpha": 0.3, "max_iter": 1, "batch_size": 64, "return_code": False}
+    atoms = dict_learning_online(training, n_atoms, random_state=int(rng.integers(2**31)), **options)
+    return Bunch(matrix=(atoms / np.linalg.norm(atoms, axis=1, keepdims=True)).T.copy(), signals=signals)
 
 
 def _patches(images: Any, count: int, rng: np.random.Generator) -> np.ndarray:

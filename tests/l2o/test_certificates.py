@@ -10,21 +10,21 @@ from skfairopt.l2o import L2OSolver, Rule, Update, cosine_dictionary, make_lasso
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
-SETUPS = [{"rule": "admm", "finish": True}, {"rule": "bb", "finish": True}, {"rule": "bb"}]
+SETUPS = [{"rule": "admm", "finish": True}, {"rule": "bb", "finish": True}, {"rule": "bb"}, {}]
 
 
 def solve(A, B, alpha=0.1, x0=None, **options):
     return L2OSolver(A, alpha, random_state=0, **options).fit(np.zeros((1, len(A)))).solve(B, x0)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_the_gap_bounds_the_distance_to_an_independent_optimum(seed, judge):
     rng = np.random.default_rng(seed)
     m, n = rng.integers(2, 40, size=2)
     A = (rng.normal(size=(m, n)) + rng.choice([0, 2]) * rng.normal(size=(m, 1))) * np.exp(rng.normal(size=n))
     B = rng.normal(size=(6, m))
     alpha, tol = np.abs(B @ A).max() * 10 ** rng.uniform(-3, -0.5), rng.choice([1e-2, 1e-6, 1e-9])
-    solution = solve(A, B, alpha, tol=tol, **SETUPS[seed % 3])
+    solution = solve(A, B, alpha, tol=tol, **SETUPS[seed % 3 if seed < 12 else 3])
     exact = LassoLars(alpha / m, fit_intercept=False).fit(A, B.T).coef_
     found = judge.lasso_objective(A, B, solution.x, alpha)
     assert solution.certified.all() and (solution.gap <= tol).all()
@@ -86,9 +86,10 @@ def test_rescaling_a_problem_rescales_its_solution(toy, judge, setup, a, b):
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1e4, 1e6])
-def test_signals_far_from_the_scale_of_alpha(toy, judge, scale):
+@pytest.mark.parametrize("setup", [SETUPS[0], {}])
+def test_signals_far_from_the_scale_of_alpha(toy, judge, scale, setup):
     B = scale * toy.signals[:8]
-    solution = solve(toy.matrix, B, **SETUPS[0])
+    solution = solve(toy.matrix, B, **setup)
     assert solution.converged.all() and judge.lasso_gap(toy.matrix, B, solution.x, 0.1).max() <= 1.1e-6
 
 
@@ -145,7 +146,8 @@ def test_an_answer_ignores_the_other_rows(toy, setup):
     for row in range(6):
         alone = solve(toy.matrix, B[[row]], **setup)
         np.testing.assert_allclose(together.x[8 - row], alone.x[0], atol=1e-8)
-        assert together.n_iter[8 - row] == alone.n_iter[0]
+        # The active set counts rounds, and a single problem takes them without the whole Gram matrix.
+        assert not setup or together.n_iter[8 - row] == alone.n_iter[0]
 
 
 @pytest.mark.parametrize("rule", ["auto", "math", "light"])
@@ -192,22 +194,24 @@ def test_columns_that_nearly_repeat(judge, problem):
     assert getattr(judge, f"{problem}_gap")(A, B, solution.x, 1e-3).max() <= 1e-6
 
 
-def test_a_start_far_beyond_the_scale_of_the_signals(toy, judge):
+@pytest.mark.parametrize("setup", [SETUPS[0], {}])
+def test_a_start_far_beyond_the_scale_of_the_signals(toy, judge, setup):
     B = toy.signals[:4]
-    solution = solve(toy.matrix, B, x0=np.full(40, 1e12), **SETUPS[0])
+    solution = solve(toy.matrix, B, x0=np.full(40, 1e12), **setup)
     assert judge.lasso_gap(toy.matrix, B, solution.x, 0.1).max() <= 1e-6
 
 
-def test_the_gap_is_that_of_the_point_returned_after_a_shift_rounds_it(toy, judge):
+@pytest.mark.parametrize("rule", ["auto", "admm"])
+def test_the_gap_is_that_of_the_point_returned_after_a_shift_rounds_it(toy, judge, rule):
     B, shift = toy.signals[:4], 1e13
     with pytest.warns(ConvergenceWarning):
-        solution = L2OSolver(toy.matrix).fit(B).solve(B, shift=shift)
+        solution = L2OSolver(toy.matrix, rule=rule).fit(B).solve(B, shift=shift)
     np.testing.assert_allclose(solution.gap, judge.lasso_gap(toy.matrix, B, solution.x + shift, 0.1))
 
 
 def test_a_matrix_for_each_problem_matches_solving_each_alone():
     data = make_lasso(5, shape=(15, 30), shared=False, random_state=0)
-    for setup in [{}, *SETUPS]:
+    for setup in SETUPS:
         solver = L2OSolver(**setup).fit(data.signals, matrix=data.matrix)
         alone = [solve(a, b[None], **SETUPS[0]).x[0] for a, b in zip(data.matrix, data.signals, strict=True)]
         np.testing.assert_allclose(solver.solve(data.signals, matrix=data.matrix).x, alone, atol=1e-4)

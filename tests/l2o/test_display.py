@@ -40,7 +40,7 @@ def test_diverged_problems_count_as_the_worst():
         ("toy", [2, 3]),
         ("all_rules", [9, 7]),
         ("shifts", [3, 3]),
-        ("real_data", [4]),
+        ("real_data", [3]),
         ("ablations", [3, 4, 6]),
     ],
 )
@@ -52,3 +52,13 @@ def test_each_example_draws_all_its_curves(name, curves):
     panels = [ax.get_legend_handles_labels()[0] for ax in figure.axes]
     assert [len(lines) for lines in panels] == curves
     assert all(np.isfinite(line.get_ydata()).all() for lines in panels for line in lines)
+
+
+def test_the_denoising_example_brings_both_pictures_closer_to_the_clean_one():
+    plt.switch_backend("agg")
+    figure = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "l2o" / "denoising.py"))["main"](
+        quick=True
+    )
+    plt.close(figure)
+    noisy, denoised, holed, filled = (float(ax.get_title().split()[-2]) for ax in figure.axes)
+    assert denoised > noisy + 3 and filled > holed + 3

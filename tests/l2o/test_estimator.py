@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from skfairopt import L2OSolver, l2o
-from skfairopt.l2o import _solution
+from skfairopt.l2o._solve import batched
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def solver(toy):
 class WithDictionary(L2OSolver):
     """The checks vary the number of features, so this makes a dictionary to suit."""
 
-    def _matrix(self, given):
+    def _matrix(self, given, m):
         return np.random.default_rng(0).normal(size=(self.n_features_in_, self.n_features_in_ + 2))
 
 
@@ -45,11 +45,13 @@ def test_check_estimator_with_a_dictionary_and_training():
     check_estimator(WithDictionary(rule="learned_admm", finish=True, training=training), on_skip=None)
 
 
-def test_the_defaults_solve_and_need_no_compiler():
+def test_numba_is_imported_only_to_solve_and_pytorchs_compiler_never():
     code = (
         "import sys; from skfairopt import L2OSolver, l2o; d = l2o.make_lasso(40, (20, 40), random_state=0);"
-        "s = L2OSolver(d.matrix, training=l2o.MetaTraining(n_batches=1)).fit(d.signals);"
-        "assert s.solve(d.signals).converged.all() and not {'torch._dynamo', 'matplotlib'} & set(sys.modules)"
+        "L2OSolver(d.matrix).fit(d.signals); training = l2o.MetaTraining(n_batches=1, max_epochs=1);"
+        "s = L2OSolver(d.matrix, rule='learned_admm', training=training).fit(d.signals);"
+        "assert s.solve(d.signals).converged.all();"
+        "assert not {'torch._dynamo', 'matplotlib', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -114,13 +116,6 @@ def test_frames_are_matched_by_name_and_inputs_left_alone(toy):
         solver.solve(frame.drop(columns="b3"))
 
 
-def test_a_matrix_whose_named_rows_are_in_another_order_is_refused(toy):
-    frame = pd.DataFrame(toy.signals[:4]).add_prefix("b")
-    solver = L2OSolver(pd.DataFrame(toy.matrix, index=frame.columns), rule="bb").fit(frame)
-    with pytest.raises(ValueError, match="in another order"):
-        solver.fit(frame.iloc[:, ::-1])
-
-
 def test_a_changed_matrix_is_noticed(toy, judge):
     A = toy.matrix.copy()
     solver = L2OSolver(A, rule="admm", finish=True).fit(toy.signals[:8])
@@ -149,9 +144,9 @@ def test_running_out_of_iterations_warns(toy):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_large_batches_run_in_chunks_with_the_same_answers(toy, solver, monkeypatch, threads):
     B, expected, sizes = np.tile(toy.signals, (20, 1)), solver.transform(toy.signals), []
-    solve = _solution.solve
-    monkeypatch.setattr(_solution, "_CPU_CELLS", (200 * 40, 0))
-    monkeypatch.setattr(_solution, "_THREAD_CELLS", 200 * 40)
+    solve = batched.solve
+    monkeypatch.setattr(batched, "_CPU_CELLS", (200 * 40, 0))
+    monkeypatch.setattr(batched, "_THREAD_CELLS", 200 * 40)
     callers = set()
 
     def recorded(update, batch, *rest):
@@ -159,7 +154,7 @@ def test_large_batches_run_in_chunks_with_the_same_answers(toy, solver, monkeypa
         callers.add(threading.current_thread())
         return solve(update, batch, *rest)
 
-    monkeypatch.setattr(_solution, "solve", recorded)
+    monkeypatch.setattr(batched, "solve", recorded)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     tracemalloc.start()
@@ -198,10 +193,16 @@ def test_a_saved_solver_is_small_and_holds_no_problem(toy, solver, brief, tmp_pa
         (lambda s, B: s.solve(B[0]), "Expected 2D array"),
         (lambda s, B: s.solve(B[:0]), "0 sample"),
         (lambda s, B: s.solve(B[:, 1:]), "19 features, but L2OSolver is expecting 20"),
-        (lambda s, B: s.solve(np.where(B > 1, np.nan, B)), "signal contains NaN or infinity"),
+        (lambda s, B: s.solve(np.where(B > 1, np.nan, B)), "missing entries"),
+        (lambda s, B: L2OSolver().fit(np.where(B > 1, np.inf, B)), "signal contains infinity"),
         (lambda s, B: s.solve(B * 1e200), "signal contains values beyond"),
         (lambda s, B: s.solve(B, np.zeros(39)), r"x0 must have shape \(96, 40\) or \(40,\)"),
         (lambda s, B: s.solve(B, np.full(40, np.inf)), "x0 contains NaN or infinity"),
+        (lambda s, B: s.solve(B, alpha=np.ones(5)), "one for each of the 96 rows"),
+        (lambda s, B: s.solve(B, alpha=np.arange(96.0)), "or be 0 with positive=True"),
+        (lambda s, B: s.solve(B, alpha=np.full(96, np.nan)), "alpha must lie between"),
+        (lambda s, B: s.path(B, []), r"alphas must have shape \(steps,\)"),
+        (lambda s, B: s.path(B, [0.1, -1]), "alphas must lie between"),
         (lambda s, B: s.solve(B, shift=np.nan), "shift must be finite"),
         (lambda s, B: s.solve(B, matrix=s.matrix.T), "pass its transpose"),
         (lambda s, B: s.solve(B, matrix=np.ones((3, 20, 5))), "96 signals but 3 matrices"),
@@ -233,7 +234,17 @@ def test_bad_input_is_named(toy, solver, call, message):
         ({"rule": l2o.GoMathL2O(heads={"P": None})}, "name of a head"),
         ({"rule": "fista", "module": torch.nn.Identity}, "`module` replaces"),
         ({"module": torch.nn.Identity}, "12 outputs"),
-        ({"matrix": sparse.eye_array(50_000)}, "past the limit"),
+        ({"l1_ratio": 1.5}, "l1_ratio"),
+        ({"l1_ratio": np.nan}, "l1_ratio"),
+        ({"groups": 7}, "must divide"),
+        ({"groups": [[0, 1], [1, 2]]}, "exactly once"),
+        ({"groups": [1.0] * 39 + [np.nan]}, "none missing"),
+        ({"groups": 4, "rule": "active_set"}, "without groups"),
+        ({"groups": 4, "penalty_weights": np.arange(40)}, "equal penalty_weights"),
+        ({"penalty_weights": np.ones(39)}, "an entry for each"),
+        ({"penalty_weights": -np.ones(40)}, "not be negative"),
+        ({"penalty_weights": np.full(40, np.nan)}, "penalty_weights contains NaN"),
+        ({"rule": l2o.GoMathL2O(width=8, pretrained=True)}, "default options"),
         ({"matrix": np.full((20, 2), np.inf)}, "matrix contains NaN or infinity"),
     ],
 )

@@ -2,9 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 
 from skfairopt import l2o
-from skfairopt.l2o._fitting import RULES
+from skfairopt.l2o._rules.names import RULES
 
 pytestmark = pytest.mark.gpu
 
@@ -36,3 +37,19 @@ def test_the_newton_finish_on_a_gpu(judge, shared):
     solution = solver.fit(data.signals, matrix=data.matrix).solve(data.signals, matrix=data.matrix)
     assert solution.fell_back.all()
     assert judge.logistic_gap(data.matrix, data.signals, solution.x, 1e-4).max() <= 1e-6
+
+
+@pytest.mark.parametrize(
+    "options", [{"positive": True}, {"l1_ratio": 0.5}, {"groups": 4}, {"penalty_weights": np.arange(40) % 8}]
+)
+@pytest.mark.parametrize("missing", [False, True])
+def test_each_penalty_on_a_gpu_agrees_with_the_cpu(toy, options, missing):
+    B = np.where(missing & (toy.signals[:8] > 1), np.nan, toy.signals[:8])
+    solvers = (l2o.L2OSolver(toy.matrix, device=device, **options).fit(B) for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(*(solver.path(B, [0.3, 0.1]).objective for solver in solvers), rtol=2e-6)
+
+
+def test_a_pair_of_functions_on_a_gpu(toy, judge):
+    A, B = torch.from_numpy(toy.matrix).cuda(), toy.signals[:4]
+    x = l2o.L2OSolver((lambda x: x @ A.T, lambda r: r @ A), device="cuda").fit_transform(B)
+    assert judge.lasso_gap(toy.matrix, B, x, 0.1).max() <= 1e-6

@@ -5,7 +5,7 @@ from scipy.linalg import fractional_matrix_power
 
 from skfairopt import l2o
 from skfairopt.l2o import GoMathL2O, Head, L2OSolver, MathL2O
-from skfairopt.l2o._fitting import RULES
+from skfairopt.l2o._rules.names import RULES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 STEPS = 30
@@ -228,3 +228,30 @@ def test_a_part_that_mixes_the_rows_is_refused(toy):
     problem = elastic_net().set_params(smooth=lambda z, b: (z - b).square().sum())
     with pytest.raises(ValueError, match="`smooth` must return a tensor with one value for each"):
         L2OSolver(toy.matrix, problem=problem).fit(toy.signals)
+
+
+def test_without_a_dual_a_small_residual_does_not_pass_for_a_solution():
+    from scipy.optimize import nnls
+
+    problem = elastic_net(dual=False).set_params(
+        penalty=lambda x: torch.where((x < 0).any(1), torch.inf, 0.0), prox=lambda u, t: u.relu()
+    )
+    rng, bands = np.random.default_rng(0), np.linspace(0, 1, 60)[:, None]
+    for width, solvable in ((0.04, True), (0.15, False)):
+        A = np.exp(-0.5 * ((bands - np.linspace(0, 1, 16)) / width) ** 2)
+        B = rng.random((4, 16)) @ A.T
+        solution = L2OSolver(A, problem=problem, max_iter=2000).fit(B).solve(B)
+        errors = np.abs(solution.x - [nnls(A, b)[0] for b in B]).max(axis=1)
+        assert (solution.converged == solvable).all() and ((errors < 1e-6) == solvable).all()
+        assert solvable or solution.residual.max() < 1e-6
+
+
+def test_a_problem_of_ones_own_takes_an_alpha_for_each_row(toy):
+    B, alphas = toy.signals[:4], np.array([0.1, 0.4, 0.1, 0.2])
+    own = L2OSolver(toy.matrix, problem=elastic_net(), tol=1e-10).fit(B).solve(B, alpha=alphas)
+    built_in = L2OSolver(toy.matrix, l1_ratio=0.5).fit(B).solve(B, alpha=2 * alphas)
+    np.testing.assert_allclose(own.x, built_in.x, atol=1e-4)
+    with pytest.raises(ValueError, match="A Problem brings its own"):
+        L2OSolver(toy.matrix, problem=elastic_net(), positive=True).fit(B)
+    with pytest.raises(ValueError, match="signal contains NaN"):
+        L2OSolver(toy.matrix, problem=elastic_net()).fit(B * np.nan)

@@ -83,6 +83,23 @@ def test_float64_as_the_default_type_changes_nothing(toy, brief, rule):
     torch.testing.assert_close(solver.weights_, expected.weights_)
 
 
+def test_auto_does_not_train_unless_asked(toy):
+    for options in ({}, {"groups": 4}, {"problem": "logistic"}):
+        solver = L2OSolver(toy.matrix, **options).fit(toy.signals > 0)
+        assert not solver.history_ and not solver.trials_
+
+
+def test_a_scheduler_takes_effect_on_ada_lista(toy):
+    def weights(n_layers, lr, scale):
+        training = MetaTraining(n_batches=2, max_epochs=1, lr=lr)
+        callbacks = [LRScheduler("LambdaLR", lr_lambda=lambda epoch: scale)]
+        options = {"training": training, "callbacks": callbacks, "random_state": 0}
+        return L2OSolver(toy.matrix, rule=AdaLISTA(n_layers), **options).fit(toy.signals).weights_
+
+    torch.testing.assert_close(weights(2, 0.02, 0.25), weights(2, 0.005, 1.0))
+    assert (weights(2, 0.02, 0.25)["w1"] - weights(2, 0.02, 1.0)["w1"]).abs().max() > 0.005
+
+
 def test_auto_keeps_the_least_counted_work(toy, brief):
     solver = L2OSolver(toy.matrix, training=brief, random_state=0).fit(toy.signals)
     assert len(solver.trials_) == 4 and repr(solver.rule_) == min(solver.trials_, key=solver.trials_.get)

@@ -25,7 +25,13 @@ MATHEMATICS = {
     "rates": ["_game.losses", "_game.multipliers", "_game.relaxation", "_decide.selectors"],
     "cfair": ["_layers", "_objective", "_figures"],
     "ocbnn": ["_likelihoods", "_mixtures", "_intervals", "_diagnostics", "_terms", "_posterior"],
-    "l2o": ["_objectives", "_matrix", "_classical", "_recurrent", "_finish", "_engine"],
+    "l2o": [
+        "_problems.objectives",
+        "_problems.penalty",
+        "_rules.classical",
+        "_solve.finish",
+        "_solve.engine",
+    ],
 }
 
 

@@ -1,0 +1,1 @@
+"""What the user passes, checked: signals, matrices, penalties and starts."""

@@ -1,0 +1,1 @@
+"""Batches of problems in PyTorch: matrices, penalties, objectives and their duality gaps."""

@@ -1,0 +1,1 @@
+"""Update rules: their options, and the steps that they take."""

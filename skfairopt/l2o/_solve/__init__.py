@@ -1,0 +1,1 @@
+"""Running a rule until each problem is certified."""

@@ -1,0 +1,1 @@
+"""Meta-training, and choosing among rules on sample problems."""
