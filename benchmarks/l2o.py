@@ -1,280 +1,278 @@
-"""L2OSolver beside scikit-learn, celer, skglm and liblinear, every solver to a relative gap of 1e-6."""
+"""L2OSolver beside SPAMS, scikit-learn, celer and liblinear, every solver to a relative gap of 1e-6.
 
+Our times include `fit` and the certificate.
+"""
+
+import os
 import pickle
+import subprocess
+import sys
+import tempfile
 import warnings
+from contextlib import contextmanager
 from functools import partial
 
+import celer
+import l2o_peers as peers
+import l2o_problems as problems
 import numpy as np
+import spams
 import torch
 from harness import measured, run_sections, show, timed
-from joblib import Parallel, delayed
-from scipy.special import entr, expit
-from sklearn.datasets import load_digits
+from scipy import sparse
+from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Lasso, LogisticRegression, enet_path, lars_path_gram
+from sklearn.linear_model import Lasso
 from threadpoolctl import threadpool_limits
 
-from skfairopt import datasets, l2o
+from skfairopt import l2o
 from skfairopt.l2o import L2OSolver
 
-TOL, N_SOLVED, N_FITTED = 1e-6, 1024, 512
-# The slower peers solve this many signals, and their time is scaled up.
-N_SLOW = 64
 warnings.simplefilter("ignore", ConvergenceWarning)
 
 
-def lasso_gaps(A, B, X, alpha):
-    residuals = B - (A @ X[:, :, None])[:, :, 0]
-    scale = np.minimum(1, alpha / np.abs(residuals[:, None] @ A).max(axis=(1, 2)))
-    squares = (residuals**2).sum(axis=1)
-    primal = squares / 2 + alpha * np.abs(X).sum(axis=1)
-    return 1 - (scale * (residuals * B).sum(axis=1) - scale**2 * squares / 2) / primal
-
-
-def logistic_gaps(A, B, X, alpha):
-    z = (A @ X[:, :, None])[:, :, 0]
-    errors = expit(z) - B
-    scale = np.minimum(1, alpha * B.shape[1] / np.abs(errors[:, None] @ A).max(axis=(1, 2)))
-    p = B + scale[:, None] * errors
-    primal = (np.logaddexp(0, z) - B * z).mean(axis=1) + alpha * np.abs(X).sum(axis=1)
-    return 1 - (entr(p) + entr(1 - p)).mean(axis=1) / primal
-
-
-def on_one_core(call, repeats=3):
+@contextmanager
+def limited(cores):
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
-        result = timed(call, repeats)
+    torch.set_num_threads(cores)
+    with threadpool_limits(cores):
+        yield
     torch.set_num_threads(threads)
-    return result
 
 
-def on_two_cores(route, *arrays, prefer="processes"):
-    """A peer's time on two warm workers, each with half of the rows."""
-    halves = list(zip(*(np.array_split(array, 2) for array in arrays), strict=True))
-    with Parallel(2, prefer=prefer) as parallel:
-        parallel(delayed(route)(*half) for half in halves)
-        return timed(lambda: parallel(delayed(route)(*half) for half in halves), 3)[1]
+def milliseconds(call, cores=1):
+    """The result, and the median of as many warm runs as take about half a second."""
+    with limited(cores):
+        call()
+        result, seconds = timed(call)
+        return result, 1e3 * (timed(call, min(25, int(0.5 / seconds)))[1] if seconds < 0.25 else seconds)
 
 
-def lasso_peers(A, alpha):
-    """Each takes signals, and for each the loosest tolerance that certifies it, known from its solution."""
-    import celer
-    import skglm
+def solved(job):
+    stacked = {"matrix": job.matrix} if len(job.matrix.shape) == 3 else {}
+    solver = L2OSolver(None if stacked else job.matrix, job.alpha, **job.options)
+    return solver.fit(job.signals, **stacked).solve(job.signals, **stacked)
 
-    A, gram, scaled = np.asfortranarray(A), A.T @ A, alpha / len(A)
-    plain = {"alpha": scaled, "fit_intercept": False}
 
-    def descent(B, tols):
-        path = partial(enet_path, A, l1_ratio=1.0, alphas=[scaled], precompute=gram, check_input=False)
-        rows = zip(B, B @ A, tols, strict=True)
-        return np.array([path(b, Xy=c, tol=tol, max_iter=10**6)[1][:, 0] for b, c, tol in rows])
+def race(name, ours, rivals, gaps=None, counts=(1, 2)):
+    """Each rival takes a number of cores. `gaps` judges codes."""
+    rows = []
+    for cores in counts:
+        x, time = milliseconds(ours, cores)
+        row = {"job": name, "cores": cores, "ours, ms": time}
+        found = {rival: milliseconds(partial(call, cores), cores) for rival, call in rivals.items()}
+        row |= {f"{rival}, ms": ms for rival, (_, ms) in found.items()}
+        codes, least = min(found.values(), key=lambda result: result[1])
+        row["speed-up"] = least / time
+        if gaps is not None:
+            codes = codes.toarray() if sparse.issparse(codes) else codes
+            row |= {"our gap": gaps(x.x).max(), "their gap": gaps(codes).max()}
+        rows.append(row)
+    return rows
 
-    def many_targets(B, tols):
-        return Lasso(**plain, precompute=gram, tol=tols.min(), max_iter=10**6).fit(A, B.T).coef_
 
-    def lars(B, tols):
-        path = partial(lars_path_gram, n_samples=len(A), alpha_min=scaled, method="lasso", return_path=False)
-        return np.array([path(c, gram)[2] for c in B @ A])
+def dictionary_race(name, job):
+    """scikit-learn is timed on all the signals only if a few show that it may be the faster peer."""
+    A, B, alpha, positive = *job[:3], job.options.get("positive", False)
+    tols = peers.loosest_tolerances(B, solved(job).objective)
+    rivals, estimates = {"SPAMS": partial(peers.with_spams, A, B, alpha, positive=positive)}, {}
+    for route in (peers.gram_descent, peers.many_targets):
+        descent = partial(route, A, alpha, positive)
+        few, more = (milliseconds(partial(descent, B[:size], tols[:size]))[1] for size in (2, 66))
+        estimates[descent] = few + (more - few) * len(B) / 64
+    descent, estimate = min(estimates.items(), key=lambda item: item[1])
+    if estimate < 2.5 * milliseconds(partial(rivals["SPAMS"], 1))[1]:
+        rivals["scikit-learn"] = lambda cores: peers.on_cores(descent, cores, B, tols)
+    rows = race(name, partial(solved, job), rivals, lambda x: peers.lasso_gaps(A, B, x, alpha, positive))
+    rows[0] |= {"signals": len(B), "non-zeros": np.count_nonzero(solved(job).x) / len(B)}
+    rows[0].setdefault("scikit-learn, ms", estimate)
+    return rows
 
-    def with_celer(B, tols):
-        return np.array(
-            [celer.Lasso(**plain, tol=tol).fit(A, b).coef_ for b, tol in zip(B, tols, strict=True)]
-        )
 
-    def with_skglm(B, tols):
-        return np.array([skglm.Lasso(**plain, tol=TOL * scaled).fit(A, b).coef_ for b in B])
-
+def dictionary_jobs():
     return {
-        "scikit-learn enet_path, Gram": descent,
-        "scikit-learn Lasso, Gram": many_targets,
-        "scikit-learn LARS": lars,
-        "celer": with_celer,
-        "skglm": with_skglm,
+        "Noisy patches, cosine 64 × 256, alpha 0.15": problems.noisy_patches(0.15),
+        "The same, alpha 0.4": problems.noisy_patches(0.4),
+        "Patches, learned 64 × 128, alpha 0.1": problems.patches(0.1),
+        "The same, alpha 0.5": problems.patches(0.5),
+        "Patches, cosine 64 × 256": problems.cosine(),
+        "Gaussian 250 × 500": problems.gaussian(),
+        "Digits 64 × 256": problems.digits(),
+        "Tall 2000 × 100": problems.tall(),
+        "Unmixing 200 × 60, positive": problems.unmixing(0.01),
     }
 
 
-def peer_rows(A, B, alpha, objectives):
-    tols = TOL * objectives / (B**2).sum(axis=1)
-    peers, rows = lasso_peers(A, alpha), {}
-
-    def measure(name, size):
-        X, seconds = on_one_core(lambda: peers[name](B[:size], tols[:size]), 1)
-        gap = lasso_gaps(A, B[:size], X, alpha).max()
-        rows[name] = {"solver": name, "ms, 1 core": 1e3 * seconds * len(B) / size, "largest gap": gap}
-
-    for name, route in peers.items():
-        route(B[:2], tols[:2])
-        measure(name, N_SLOW)
-    for name in sorted(rows, key=lambda name: rows[name]["ms, 1 core"])[:2]:
-        measure(name, len(B))
-    best = min(rows.values(), key=lambda row: row["ms, 1 core"])
-    best["ms, 2 cores"] = 1e3 * on_two_cores(peers[best["solver"]], B, tols)
-    return list(rows.values()), best
+def dictionaries(_):
+    show("A shared dictionary", [row for case in dictionary_jobs().items() for row in dictionary_race(*case)])
 
 
-def shared_case(title, A, signals, alpha):
-    B, sample = signals[:N_SOLVED], signals[N_SOLVED:]
-    auto, fit_seconds = timed(lambda: L2OSolver(A, alpha, random_state=0).fit(sample))
-    solvers = {f"auto: {auto.rule_}": auto}
-    for rule in ("admm", "bb", "fista_restart"):
-        solvers[f"{rule}, same finish"] = L2OSolver(A, alpha, rule=rule, finish=True, random_state=0).fit(
-            sample
-        )
-    objectives, rows = auto.solve(B).objective, []
-    for name, solver in solvers.items():
-        X, seconds = on_one_core(partial(solver.transform, B))
-        rows.append(
-            {"solver": name, "ms, 1 core": 1e3 * seconds, "largest gap": lasso_gaps(A, B, X, alpha).max()}
-        )
-    rows[0]["ms, 2 cores"] = 1e3 * timed(partial(auto.solve, B), 5)[1]
-    peers, best = peer_rows(A, B, alpha, objectives)
-    show(title, rows + peers)
-    saved = (best["ms, 1 core"] - rows[0]["ms, 1 core"]) / 1e3 / len(B)
-    repaid = f"repaid by {fit_seconds / saved:,.0f} signals" if saved > 0 else "never repaid"
-    print(f"\nfit: {fit_seconds:.1f} s, {repaid}. Counted work:")
-    print({name: f"{work:.3g}" for name, work in auto.trials_.items()})
+def learn_dictionary(code, job, rounds=10):
+    """The dictionary of each round, so that everybody's coding is timed on the same ones."""
+    matrices = [job.matrix]
+    for _ in range(rounds - 1):
+        atoms = np.linalg.lstsq(code(matrices[-1]), job.signals)[0].T
+        lengths = np.linalg.norm(atoms, axis=0)
+        matrices.append(np.where(lengths > 1e-9, atoms / lengths.clip(min=1e-9), job.matrix))
+    return matrices
 
 
-def gaussian_problems():
-    return l2o.make_lasso(N_SOLVED + N_FITTED, random_state=1)
-
-
-def patch_problems():
-    return l2o.make_patches(N_SOLVED + N_FITTED, random_state=1)
-
-
-def gaussian(_):
-    data = gaussian_problems()
-    shared_case("Gaussian 250 × 500", data.matrix, data.signals, 0.1)
-
-
-def patches(_):
-    data = patch_problems()
-    for alpha in (0.5, 0.1):
-        shared_case(f"Patches 64 × 128, alpha {alpha}", data.matrix, data.signals, alpha)
-
-
-def cosine(_):
-    shared_case("Cosine dictionary 64 × 256", l2o.cosine_dictionary(), patch_problems().signals, 0.1)
-
-
-def digits(_):
-    images = np.random.default_rng(1).permutation(load_digits().data / 16)
-    atoms = images[-256:] / np.linalg.norm(images[-256:], axis=1, keepdims=True)
-    shared_case("Digits coded in 256 other digits", atoms.T, images[: N_SOLVED + N_FITTED], 0.1)
-
-
-def tall(_):
-    data = l2o.make_lasso(N_SOLVED + N_FITTED, shape=(2000, 100), n_nonzero=20, noise=0.01, random_state=1)
-    shared_case("Tall Gaussian 2000 × 100", data.matrix, data.signals, 0.1)
-
-
-def own_matrices_case(title, problem, data, gaps, peer):
-    A, B = data.matrix[16:], data.signals[16:]
-    solver = L2OSolver(problem=problem, random_state=0).fit(data.signals[:16], matrix=data.matrix[:16])
-    solution, ours = on_one_core(lambda: solver.solve(B, matrix=A))
-    ours_two = timed(lambda: solver.solve(B, matrix=A), 3)[1]
-    for tol in 10.0 ** -np.arange(4, 10, 0.5):
-        X, theirs = on_one_core(partial(peer, A, B, tol=tol), 1)
-        if gaps(A, B, X, 0.1).max() <= TOL:
-            break
-    theirs = on_one_core(partial(peer, A, B, tol=tol))[1]
-    theirs_two = on_two_cores(partial(peer, tol=tol), A, B, prefer="threads")
-    results = {f"auto: {solver.rule_}": (ours, ours_two, solution.x), "scikit-learn": (theirs, theirs_two, X)}
-    show(
-        title,
-        [
-            {
-                "solver": name,
-                "ms, 1 core": 1e3 * one,
-                "ms, 2 cores": 1e3 * two,
-                "largest gap": gaps(A, B, x, 0.1).max(),
-            }
-            for name, (one, two, x) in results.items()
-        ],
+def workflows(_):
+    job, alphas = problems.cosine(), np.geomspace(1, 0.05, 20)
+    A, B = job[:2]
+    rows = race(
+        "A path of 20 alphas",
+        lambda: L2OSolver(A).fit(B).path(B, alphas),
+        {"SPAMS": lambda cores: [peers.with_spams(A, B, alpha, cores) for alpha in alphas]},
     )
+    learning = problems.patches(0.2, 2048)
+    matrices = learn_dictionary(lambda matrix: solved(learning._replace(matrix=matrix)).x, learning)
+    rows += race(
+        "10 rounds of dictionary learning",
+        lambda: [solved(learning._replace(matrix=matrix)) for matrix in matrices],
+        {"SPAMS": lambda cores: [peers.with_spams(M, learning.signals, 0.2, cores) for M in matrices]},
+    )
+    plain = problems.unmixing(0)
+    rows += race(
+        "Non-negative least squares",
+        partial(solved, plain),
+        {
+            "SPAMS": partial(peers.with_spams, *plain[:3], positive=True),
+            "SciPy": lambda cores: peers.on_cores(
+                lambda B: np.array([nnls(plain.matrix, b)[0] for b in B]), cores, plain.signals
+            ),
+        },
+    )
+    known = np.random.default_rng(0).random(B.shape) < 0.5
+    # SPAMS multiplies its lambda by the share of entries that are known.
+    masked = [np.asfortranarray(values) for values in ((B * known).T, A, known.T)]
+    rows += race(
+        "Half of the entries missing",
+        lambda: L2OSolver(A).fit(B).solve(np.where(known, B, np.nan), alpha=0.2 * known.mean(axis=1)),
+        {"SPAMS": lambda cores: spams.lassoMask(*masked, lambda1=0.2, mode=2, numThreads=cores)},
+    )
+    show("Other work on a dictionary", rows)
 
 
 def own_matrices(_):
-    def liblinear(A, B, tol):
-        options = {"l1_ratio": 1, "solver": "liblinear", "fit_intercept": False, "max_iter": 1000}
-        model = LogisticRegression(C=1 / (0.1 * B.shape[1]), tol=tol, random_state=0, **options)
-        return np.array([model.fit(a, b).coef_[0] for a, b in zip(A, B, strict=True)])
-
-    def descent(A, B, tol):
-        options = {"l1_ratio": 1.0, "alphas": [0.1 / B.shape[1]], "precompute": False, "check_input": False}
-        rows = zip(A, B, strict=True)
-        return np.array([enet_path(np.asfortranarray(a), b, tol=tol, **options)[1][:, 0] for a, b in rows])
-
-    data = l2o.make_logistic(144, random_state=1)
-    own_matrices_case("128 logistic problems, 1000 × 50", "logistic", data, logistic_gaps, liblinear)
-    data = l2o.make_lasso(144, shared=False, random_state=1)
-    own_matrices_case(
-        "128 LASSO problems, each with its 250 × 500 matrix", "lasso", data, lasso_gaps, descent
-    )
-
-
-def iteration_counts(rules, n_solved, _):
-    data, rows = gaussian_problems(), []
-    for rule in rules:
-        solver = L2OSolver(data.matrix, rule=rule, safeguard=False, random_state=0)
-        _, seconds = timed(partial(solver.fit, data.signals[N_SOLVED:]))
-        solution = solver.solve(data.signals[:n_solved])
-        counts = {"median iterations": np.median(solution.n_iter), "solved": solution.converged.mean()}
-        rows.append({"rule": rule, **counts, "fit, s": seconds})
-    show(f"{n_solved} problems of 250 × 500, without finish or safeguard", rows)
-
-
-def robustness(folder):
-    data, rows = gaussian_problems(), []
-    solver = L2OSolver(data.matrix, random_state=0).fit(data.signals[N_SOLVED:])
-    B, shifts = data.signals[:64], (-100, -50, -20, -10, 10, 20, 50, 100)
-    cases = {
-        "start shifts": [solver.solve(B, np.full(500, shift)) for shift in shifts],
-        "objective shifts": [solver.solve(B, shift=shift) for shift in shifts],
-    }
-    real = patch_problems()
-    cases["patches"] = [solver.set_params(alpha=0.5).solve(real.signals[:1000], matrix=real.matrix)]
-    planted = l2o.make_logistic(32, random_state=1)
-    solver = L2OSolver(problem="logistic", random_state=0).fit(planted.signals, matrix=planted.matrix)
-    for name, load in (("Ionosphere", datasets.load_ionosphere), ("Spambase", datasets.load_spambase)):
-        table = load(folder)
-        raw, labels = table.data.to_numpy(float), (table.target == table.target.iloc[0]).to_numpy(float)[None]
-        scaled = (raw - raw.mean(axis=0)) / np.where(raw.std(axis=0) > 0, raw.std(axis=0), 1)
-        cases[name] = [
-            solver.set_params(alpha=alpha).solve(labels, matrix=A)
-            for A in (scaled, raw)
-            for alpha in (0.1, 0.01, 0.001)
-        ]
-    for name, solutions in cases.items():
-        gap, n_iter = (np.concatenate([getattr(s, field) for s in solutions]) for field in ("gap", "n_iter"))
-        rows.append(
-            {
-                "case": name,
-                "problems": len(gap),
-                "certified": (gap <= TOL).sum(),
-                "most iterations": n_iter.max(),
-            }
+    rows = []
+    for shape in ((250, 500), (100, 200), (1000, 100)):
+        data = l2o.make_lasso(128, shape, noise=0.01, shared=False, random_state=1)
+        A, B, alpha, _ = job = problems.Job(data.matrix, data.signals, 0.1)
+        arrays = (A, B, peers.loosest_tolerances(B, solved(job).objective))
+        descent = partial(peers.on_cores, partial(peers.plain_descent, alpha), prefer="threads")
+        rivals = {"peer": lambda cores, descent=descent, arrays=arrays: descent(cores, *arrays)}
+        rows += race(
+            f"LASSO {shape}", partial(solved, job), rivals, partial(peers.lasso_gaps, A, B, alpha=alpha)
         )
-    show("Away from the training problems", rows)
+    data = l2o.make_logistic(128, random_state=1)
+    A, B, alpha, _ = job = problems.Job(data.matrix, data.signals, 0.1, {"problem": "logistic"})
+    gaps = partial(peers.logistic_gaps, A, B, alpha=alpha)
+    tol = next(
+        t for t in 10 ** -np.arange(4, 10, 0.5) if gaps(peers.liblinear(alpha, t, A, B)).max() <= peers.TOL
+    )
+    rivals = {
+        "peer": lambda cores: peers.on_cores(
+            partial(peers.liblinear, alpha, tol), cores, A, B, prefer="threads"
+        )
+    }
+    rows += race("Logistic (1000, 50)", partial(solved, job), rivals, gaps)
+    show("128 problems with a matrix each, beside scikit-learn's descent or liblinear", rows)
+
+
+def one_problem(_):
+    dense = np.asfortranarray(l2o.make_lasso(1, (5000, 500), random_state=1).matrix)
+    jobs = {
+        f"Sparse 20,000 × 50,000, {ratio}": problems.sparse_regression(ratio) for ratio in (0.1, 0.01, 0.002)
+    }
+    jobs["Sparse, by rows, 0.1"] = (job := problems.sparse_regression(0.1))._replace(
+        matrix=job.matrix.tocsr()
+    )
+    jobs["Dense 5000 × 500, 0.01"] = problems.planted(dense, 200, 0.02, 0.01)
+    rows = []
+    for name, job in jobs.items():
+        A, B, alpha, _ = job
+        tol = peers.loosest_tolerances(B, solved(job).objective)[0]
+        estimators = {"scikit-learn": Lasso, "celer": celer.Lasso}
+        fits = {
+            peer: partial(peers.one_regression, kind, A, B, alpha, tol) for peer, kind in estimators.items()
+        }
+        rivals = {peer: lambda cores, fit=fit: fit() for peer, fit in fits.items()}
+        rows += race(name, partial(solved, job), rivals, partial(peers.lasso_gaps, A, B, alpha=alpha), [1])
+        rows[-1]["non-zeros"] = np.count_nonzero(solved(job).x)
+    show("One large problem; the figure is alpha's share of the largest that leaves anything", rows)
+
+
+def deconvolution(_):
+    rows = []
+    for width, n_spikes in ((2, 40), (3, 80), (4, 40), (4, 150), (6, 80)):
+        job, response = problems.deconvolution(width, n_spikes), problems.blur_response(width)
+        rivals = {"FISTA": lambda cores, job=job, response=response: peers.fft_fista(response, job)[0]}
+        gaps = partial(peers.lasso_gaps, *job[:2], alpha=job.alpha)
+        rows += race(f"Blur of {width}, {n_spikes} spikes", partial(solved, job), rivals, gaps, [1])
+        rows[-1]["FISTA's iterations"] = peers.fft_fista(response, job)[1]
+    show("Deconvolving 4,096 samples", rows)
+
+
+def one_signal(_):
+    rows = []
+    for name, job in dictionary_jobs().items():
+        solver, A = (
+            L2OSolver(job.matrix, job.alpha, **job.options).fit(job.signals),
+            np.asfortranarray(job.matrix),
+        )
+        signals = job.signals[:: len(job.signals) // 50][:50, None]
+        calls = {
+            "fitted, µs": solver.solve,
+            "with fit, µs": lambda b, job=job: solved(job._replace(signals=b)),
+            "SPAMS, µs": lambda b, job=job, A=A: spams.lasso(
+                b.T, D=A, lambda1=job.alpha, mode=2, pos=bool(job.options), numThreads=1
+            ),
+        }
+        times = {
+            key: 20 * milliseconds(lambda call=call, signals=signals: list(map(call, signals)))[1]
+            for key, call in calls.items()
+        }
+        rows.append({"job": name, **times})
+    show("One signal at a time, on one core", rows)
+
+
+FIRST_CALL = """
+import time, numpy as np
+from skfairopt import L2OSolver
+rng = np.random.default_rng(0)
+A, B = rng.normal(size=(64, 256)), rng.normal(size=({rows}, 64))
+start = time.perf_counter()
+L2OSolver(A, 5.0).fit(B).solve(B)
+print(time.perf_counter() - start)
+"""
+
+
+def first_call(_):
+    rows = []
+    for count in (100, 1):
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-c", FIRST_CALL.format(rows=count)]
+            run = partial(subprocess.check_output, command, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+            rows.append({"signals": count, "compiling, s": float(run()), "from the cache, s": float(run())})
+    show("The first solve in a new process", rows)
 
 
 def scaling(_):
-    data = l2o.make_patches(200_000, random_state=1)
-    solver = L2OSolver(data.matrix, 0.5, random_state=0).fit(data.signals[:N_FITTED])
+    job = problems.patches(0.5, 200_000)
+    solver = L2OSolver(job.matrix, job.alpha).fit(job.signals)
+    solver.solve(job.signals[:2000])
     rows = []
     for size in (2_000, 20_000, 200_000):
-        solution, seconds, megabytes = measured(partial(solver.solve, data.signals[:size]))
+        solution, seconds, megabytes = measured(partial(solver.solve, job.signals[:size]))
         rows.append(
             {"signals": size, "s": seconds, "peak MB": megabytes, "of which x": solution.x.nbytes / 1e6}
         )
     show("Scaling on patches, alpha 0.5", rows)
     saved = pickle.dumps(solver)
     calls = {
-        "transform, one row": lambda: solver.transform(data.signals[:1]),
         "save": lambda: pickle.dumps(solver),
-        "load and first row": lambda: pickle.loads(saved).transform(data.signals[:1]),
+        "load and first row": lambda: pickle.loads(saved).transform(job.signals[:1]),
     }
     show("Small calls", [{"call": name, "ms": 1e3 * timed(call, 30)[1]} for name, call in calls.items()])
 
@@ -283,39 +281,31 @@ def gpu(_):
     if not torch.cuda.is_available():
         print("\nNo CUDA device: the GPU figures are not measured.")
         return
-    cases = {
-        "Gaussian 250 × 500": l2o.make_lasso(65_536, random_state=1),
-        "Patches 64 × 128": l2o.make_patches(262_144, random_state=1),
-    }
     rows = []
-    for name, data in cases.items():
-        solver = L2OSolver(data.matrix, rule="admm", finish=True, random_state=0).fit(data.signals[:N_FITTED])
-        for size in (256, 1024, 8192, len(data.signals)):
+    for name, job in {
+        "Gaussian": problems.gaussian(65_536),
+        "Patches": problems.patches(0.1, 262_144),
+    }.items():
+        for size in (256, 1024, 8192, len(job.signals)):
             row = {"case": name, "signals": size}
             for device in ("cpu", "cuda"):
-                solver.set_params(device=device).solve(data.signals[: min(size, 8192)])
-                solution, seconds = timed(
-                    partial(solver.solve, data.signals[:size]), 3 if device == "cuda" else 1
-                )
-                row |= {f"ms, {device}": 1e3 * seconds, f"solved, {device}": solution.converged.mean()}
+                call = partial(solved, job._replace(signals=job.signals[:size], options={"device": device}))
+                solution, time = milliseconds(call, torch.get_num_threads())
+                row |= {f"ms, {device}": time, f"solved, {device}": solution.converged.mean()}
             rows.append(row)
     show(f"{torch.cuda.get_device_name()} against {torch.get_num_threads()} CPU threads", rows)
 
 
 if __name__ == "__main__":
-    sections = {
-        "gaussian": gaussian,
-        "patches": patches,
-        "cosine": cosine,
-        "digits": digits,
-        "tall": tall,
-        "own_matrices": own_matrices,
-        "iterations": partial(
-            iteration_counts, ["fista", "fista_restart", "bb", "admm", "learned_admm", "light"], 256
-        ),
-        "go_math": partial(iteration_counts, ["fista", "go_math"], 128),
-        "robustness": robustness,
-        "scaling": scaling,
-        "gpu": gpu,
-    }
-    run_sections(__doc__, sections)
+    sections = (
+        dictionaries,
+        workflows,
+        own_matrices,
+        one_problem,
+        deconvolution,
+        one_signal,
+        first_call,
+        scaling,
+        gpu,
+    )
+    run_sections(__doc__, {section.__name__: section for section in sections})
