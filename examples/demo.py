@@ -1,7 +1,7 @@
-"""From a raw data frame to a classifier that meets a fairness bound.
+"""From a raw data frame to a classifier whose fairness bound holds on new rows.
 
 `python examples/demo.py` uses generated applicants; `python examples/demo.py FOLDER` uses Adult from that
-folder.
+folder as well.
 """
 
 import sys
@@ -13,7 +13,7 @@ import pandas as pd
 from skfairopt import RateConstrainedClassifier, datasets
 from skfairopt.rates import DemographicParity
 
-CONSTRAINT = DemographicParity(max_gap=0.02)
+CONSTRAINT = DemographicParity(max_gap=0.05)
 
 
 def applicants(n):
@@ -35,36 +35,49 @@ def applicants(n):
 def measure(model, X, y, part):
     """Counted from `predict`, without the library's help."""
     predicted = pd.Series(model.predict(X), index=X.index)
-    rates = (predicted == model.classes_[1]).groupby(X["sex"]).mean()
+    rates = (predicted == model.pos_label).groupby(X["sex"]).mean()
     return {f"{part} gap": rates.max() - rates.min(), f"{part} error": (predicted != y).mean()}
 
 
-def main(quick: bool = False, data: str | None = None):
-    if data is None:
-        X, y, train = applicants(1500 if quick else 30_000)
-        source = "generated job applicants (for Adult, run `make demo DATA=folder`)"
-    else:
-        adult = datasets.load_adult(data)
-        X, y, train, source = adult.data, adult.target, adult.train, "Adult, with its own split"
-    print(f"Data: {source}\nRows: {train.sum():,} for training and {(~train).sum():,} for testing")
+def show(source, X, y, train, positive):
+    print(f"== {source}: {train.sum():,} rows for training and {(~train).sum():,} for testing")
     print(f"Rule: {CONSTRAINT} by sex, which the model does not read\n")
-
     results = {}
     for name, constraint in [("before: no constraint", None), ("after: constrained", CONSTRAINT)]:
         start = time.perf_counter()
-        model = RateConstrainedClassifier(constraint, sensitive_columns="sex", random_state=0)
-        model.fit(X[train], y[train])
-        seconds = time.perf_counter() - start
-        results[name] = measure(model, X[train], y[train], "training") | measure(
-            model, X[~train], y[~train], "test"
+        model = RateConstrainedClassifier(
+            constraint, sensitive_columns="sex", pos_label=positive, random_state=0
         )
-        results[name]["seconds"] = seconds
+        model.fit(X[train], y[train])
+        seconds = {"seconds": time.perf_counter() - start}
+        results[name] = (
+            measure(model, X[train], y[train], "training")
+            | measure(model, X[~train], y[~train], "test")
+            | seconds
+        )
     table = pd.DataFrame(results).T
-    print(table.to_string(float_format="{:.4f}".format, formatters={"seconds": "{:.1f}".format}))
+    print(table.to_string(float_format="{:.4f}".format, formatters={"seconds": "{:.1f}".format}), "\n")
 
-    print("\nReport on the training rows, where fit guarantees the bound\n")
-    print(model.constraint_report(X[train], y[train]))
-    print("\nThe test gap can exceed the bound. To bound it on new rows, set confidence=0.95.")
+    reports = {
+        "What to expect on new rows": model.constraint_report(),
+        "What the test rows show": model.constraint_report(X[~train], y[~train]),
+    }
+    beside = pd.DataFrame({name: report.rows[0] for name, report in reports.items()}).T.infer_objects()
+    print(
+        beside[["bound", "value", "low", "high", "met", "verdict"]].to_string(float_format="{:.4f}".format),
+        "\n",
+    )
+    return table
+
+
+def main(quick: bool = False, data: str | None = None):
+    table = show("generated job applicants", *applicants(1500 if quick else 30_000), "hired")
+    if data is None:
+        print("For Adult as well, run `make demo DATA=folder`.")
+    else:
+        adult = datasets.load_adult(data)
+        show("Adult, with its own split", adult.data, adult.target, adult.train, ">50K")
+    print("The verdict needs the whole 95% interval inside the bound, which margin=2 aims at.")
     return table
 
 

@@ -1,6 +1,6 @@
 """scikit-learn estimators that obey rules."""
 
-from ._data.groups import Bands, Pool
+from ._data.groupings import Bands, Known, Pool, Proxy
 from ._measure.report import ConstraintReport
 from .cfair import CFairClassifier
 from .l2o import L2OSolver
@@ -13,9 +13,11 @@ __all__ = [
     "Bands",
     "CFairClassifier",
     "ConstraintReport",
+    "Known",
     "L2OSolver",
     "OCBNNClassifier",
     "OCBNNRegressor",
     "Pool",
+    "Proxy",
     "RateConstrainedClassifier",
 ]

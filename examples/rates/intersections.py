@@ -46,7 +46,7 @@ def draw_rates(ax, model, X, y, name, offset):
 
 
 def main(quick: bool = False, data: str | None = None):
-    X, y, train = generated(3000 if quick else 15_000) if data is None else adult(data)
+    X, y, train = generated(9000 if quick else 15_000) if data is None else adult(data)
     figure, axes = plt.subplots(1, 2, figsize=(12, 5.5), sharex=True, sharey=True, layout="constrained")
     for name, constraint, offset in [
         ("no constraint", None, -0.15),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from skorch.history import History
 
-FORMAT = 1
+FORMAT = 2
 
 T = TypeVar("T")
 _TAG = "__skfairopt__"

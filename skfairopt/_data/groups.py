@@ -1,109 +1,61 @@
 """Groups of rows, from sensitive columns of X or from `sensitive_features`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._core.description import Description
-from .._core.storage import public
-from .columns import Categories, as_categories, as_numbers, check_spelling, level_key
+from .columns import Categories, as_numbers, level_key
+from .groupings import Known, Proxy, as_specs, check_count, column_of, columns_of, read_grouping
 from .selection import categories_of
 from .table import Table
 from .targets import check_length
 
-MAX_GROUPS = 1000
-_MAX_NUMERIC_LEVELS = 30
-
-
-@public("skfairopt")
-class Bands(Description):
-    """Groups from a numeric column, cut at `edges`. A value on an edge belongs to the band above it.
-
-    Parameters
-    ----------
-    column : str or int
-    edges : list of float
-        Increasing. `Bands("age", [25, 60])` gives the groups "age < 25", "25 <= age < 60" and "age >= 60".
-    """
-
-    def __init__(self, column: Any, edges: Sequence[float]) -> None:
-        self.column = column
-        self.edges = edges
-
-    def _read(self, values: Any) -> Categories:
-        edges = np.atleast_1d(np.asarray(self.edges, dtype=float))
-        if edges.ndim != 1 or not len(edges) or not (np.diff(edges) > 0).all() or np.isnan(edges).any():
-            raise ValueError(f"{self!r} needs one or more increasing edges.")
-        numbers = as_numbers(values, self.column)
-        if np.isinf(numbers).any():
-            raise ValueError(f"Column {self.column!r} has infinite values. Correct or drop those rows.")
-        names = [
-            f"{self.column} < {edges[0]:.12g}",
-            *(f"{low:.12g} <= {self.column} < {high:.12g}" for low, high in pairwise(edges)),
-            f"{self.column} >= {edges[-1]:.12g}",
-        ]
-        cuts = edges.astype(np.float32) if values.dtype == np.float32 else edges
-        return Categories(np.where(np.isnan(numbers), -1, np.digitize(numbers, cuts)), names)
-
-
-@public("skfairopt")
-class Pool(Description):
-    """Groups from a column, with some of its values merged into one group.
-
-    Parameters
-    ----------
-    column : str or int
-    values : list
-        The values to merge.
-    into : str, default="Other"
-        The merged group's name. If the column has that value, the merged rows join it.
-    """
-
-    def __init__(self, column: Any, values: Sequence[Any], into: Any = "Other") -> None:
-        self.column = column
-        self.values = values
-        self.into = into
-
-    def _read(self, values: Any) -> Categories:
-        column = as_categories(values, self.column)
-        merged = {level_key(value) for value in [*categories_of(self.values), self.into]}
-        names = [self.into if level_key(level) in merged else level for level in column.levels]
-        positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
-        pooled = Categories(column.map([positions[name] for name in names], -1), list(positions))
-        return _as_groups(pooled, self.column, values.dtype)
+FEWEST_NAMED = 10  # rows in a group whose name a saved model may hold
+_ROUNDING = 0.02  # in a sum of probabilities
 
 
 @dataclass
 class Groups:
-    """Row i is in the group `names[codes[i]]`. A name is a value, or a tuple when columns are crossed."""
+    """Row i is in the group `names[codes[i]]`, or in none if its code is -1.
+
+    A name is a value, or a tuple when columns are crossed. Under a proxy, `chances` takes the place of
+    `codes`. It has a column for each name, and then any columns for people who are not compared.
+    """
 
     codes: np.ndarray
     names: list[Any]
     columns: list[Any]
+    chances: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.names)
 
+    def sizes(self, weights: np.ndarray) -> np.ndarray:
+        if self.chances is not None:
+            return weights @ self.chances[:, : len(self)]
+        return np.bincount(self.codes + 1, weights, len(self) + 1)[1:]
 
-def as_specs(columns: Any) -> list[Any]:
-    """`sensitive_columns` or `by` as a list of names, positions, `Bands` and `Pool`s."""
-    if columns is None:
-        return []
-    if isinstance(columns, dict):
-        return [name if edges is None else Bands(name, edges) for name, edges in columns.items()]
-    if isinstance(columns, pd.Series | pd.DataFrame):
-        raise TypeError(
-            "Name the sensitive columns, or pass their values as `fit(..., sensitive_features=)`."
-        )
-    return list(columns) if isinstance(columns, list | tuple | np.ndarray | pd.Index) else [columns]
+    def nameable(self) -> list[Any]:
+        """The names that are too common to identify a person."""
+        sizes = self.sizes(np.ones(len(self.codes)))
+        return [name for name, size in zip(self.names, sizes, strict=True) if size >= FEWEST_NAMED]
 
+    def membership(self, weights: np.ndarray) -> np.ndarray:
+        """The codes; or under a proxy, the signed weights whose mean is the least-squares estimate."""
+        if self.chances is None:
+            return self.codes
+        gram = self.chances.T * weights @ self.chances
+        if np.linalg.matrix_rank(gram, hermitian=True, rtol=1e-9) < len(gram):
+            raise ValueError(f"The probabilities of the {self.columns} do not tell the groups apart.")
+        return self.chances @ np.linalg.inv(gram)[:, : len(self)] * self.sizes(weights)
 
-def column_of(spec: Any) -> Any:
-    return spec.column if isinstance(spec, Bands | Pool) else spec
+    def recorded(self, user: str) -> "Groups":
+        if self.chances is not None or (self.codes < 0).any():
+            raise ValueError(f"{user} needs every row's group, so it takes neither Proxy nor Known.")
+        return self
 
 
 class Sensitive:
@@ -130,17 +82,17 @@ class Sensitive:
         self._cache: dict[str, Groups] = {}
 
     def _is_feature(self, spec: Any) -> bool:
-        return self.features is not None and column_of(spec) in self.features.positions
+        return self.features is not None and columns_of(spec)[0] in self.features.positions
 
     def columns_in_table(self, by: Any = None) -> list[Any]:
         """The columns of X that are sensitive, counting those that `by` names."""
         names = []
         for spec in [*self.specs, *as_specs(by)]:
-            column = column_of(spec)
-            if not self._is_feature(spec):
-                names.append(self.table.resolve(column))
-            elif isinstance(column, str) and column in self.table.positions:
-                names.append(column)
+            for column in columns_of(spec):
+                if not self._is_feature(spec):
+                    names.append(self.table.resolve(column))
+                elif isinstance(column, str) and column in self.table.positions:
+                    names.append(column)
         return list(dict.fromkeys(names))
 
     def groups(self, by: Any = None) -> Groups:
@@ -153,20 +105,42 @@ class Sensitive:
                 "`sensitive_features=`. A search gives those to its scorers only under metadata routing."
             )
         if repr(specs) not in self._cache:
-            self._cache[repr(specs)] = _cross([self._read(s) for s in specs], [column_of(s) for s in specs])
+            self._cache[repr(specs)] = _cross([self._read(spec) for spec in specs])
         return self._cache[repr(specs)]
 
-    def _read(self, spec: Any) -> Categories:
-        name = column_of(spec)
+    def _read(self, spec: Any) -> Groups:
         source = self.features if self.features is not None and self._is_feature(spec) else self.table
-        values = source.column(name)
-        column = spec._read(values) if isinstance(spec, Bands | Pool) else _read_sensitive(values, name)
-        if (column.codes < 0).any():
+        inner = spec.column if isinstance(spec, Known) else spec
+        if isinstance(inner, Proxy):
+            groups = _read_proxy(inner, source)
+        else:
+            column = read_grouping(inner, source.column(column_of(spec)))
+            column = _without(column, spec.unknown) if isinstance(spec, Known) else column
+            groups = Groups(column.codes, column.levels, [column_of(spec)])
+        if (groups.codes < 0).any() and not isinstance(spec, Known):
             raise ValueError(
-                f"The sensitive column {name!r} has {(column.codes < 0).sum()} missing values. Drop those "
-                "rows, or fill in a value such as 'unknown' to make them a group."
+                f"The sensitive column {column_of(spec)!r} has {(groups.codes < 0).sum()} missing values. "
+                f"Leave those rows out of the comparison with skfairopt.Known({spec!r}), or fill in a "
+                "value such as 'unknown' to make them a group."
             )
-        return column
+        return groups
+
+
+def _without(column: Categories, unknown: Any) -> Categories:
+    dropped = {level_key(value) for value in categories_of(unknown)}
+    kept = np.array([level_key(level) not in dropped for level in column.levels], dtype=bool)
+    levels = [level for level, keep in zip(column.levels, kept, strict=True) if keep]
+    return Categories(column.map(np.where(kept, kept.cumsum() - 1, -1), -1), levels)
+
+
+def _read_proxy(proxy: Proxy, table: Table) -> Groups:
+    chances = np.column_stack([as_numbers(table.column(name), name) for name in proxy.columns.values()])
+    rest = 1 - chances.sum(axis=1)
+    if (chances < 0).any() or (rest < -_ROUNDING).any():
+        raise ValueError(f"In {proxy!r}, each row's probabilities must be shares that sum to at most 1.")
+    chances = np.column_stack([chances, rest]) if (rest > _ROUNDING).any() else chances
+    chances[np.isnan(rest)] = 0
+    return Groups(np.where(np.isnan(rest), -1, 0), list(proxy.columns), [column_of(proxy)], chances)
 
 
 def _feature_table(features: Any, table: Table, y: Any) -> Table:
@@ -185,52 +159,27 @@ def _feature_table(features: Any, table: Table, y: Any) -> Table:
     return Table(features)
 
 
-def _read_sensitive(values: Any, name: Any) -> Categories:
-    return _as_groups(as_categories(values, name), name, values.dtype)
-
-
-def _as_groups(column: Categories, name: Any, dtype: Any) -> Categories:
-    """Refuse values that make no sensible groups, and sort the rest."""
-    levels = column.levels
-    numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").to_numpy(dtype=float)
-    numeric = not np.isnan(numbers).any()
-    if numeric and np.isinf(numbers).any():
-        raise ValueError(f"The sensitive column {name!r} has infinite values. Correct or drop those rows.")
-    declared = isinstance(dtype, pd.CategoricalDtype)
-    many = len(levels) > (10 if (numbers % 1 > 0).any() else _MAX_NUMERIC_LEVELS)
-    # Codes count up from 0 or 1 without a gap; ages and incomes do not.
-    codes = numeric and many and numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all()
-    if numeric and many and not declared and not (codes and len(column.codes) >= 10 * len(levels)):
-        raise ValueError(
-            f"The sensitive column {name!r} looks continuous: it has {len(levels)} different numbers. Bin it "
-            f"at band edges of your choice, as in skfairopt.Bands({name!r}, [{np.median(numbers):g}]), or "
-            "give it pandas' 'category' type if the numbers are codes."
-        )
-    _check_count(len(levels), [name])
-    check_spelling(levels, f"The sensitive column {name!r}")
-    if all(isinstance(level, pd.Interval) for level in levels):
-        numbers, numeric = np.array([level.left for level in levels]), True
-    order = np.argsort(numbers if numeric else [str(level) for level in levels])
-    return Categories(column.map(np.argsort(order), -1), [levels[position] for position in order])
-
-
-def _check_count(count: int, columns: list[Any]) -> None:
-    if count > MAX_GROUPS:
-        raise ValueError(
-            f"{columns} make {count} groups; the limit is {MAX_GROUPS}. Merge values with Pool or Bands, or "
-            "bound each column separately with `by=`."
-        )
-
-
-def _cross(columns: list[Categories], column_names: list[Any]) -> Groups:
-    codes: np.ndarray = np.zeros(len(columns[0].codes), dtype=np.intp)
+def _cross(parts: list[Groups]) -> Groups:
+    columns = [column for part in parts for column in part.columns]
+    known = np.all([part.codes >= 0 for part in parts], axis=0)
+    codes: np.ndarray = np.zeros(known.sum(), dtype=np.intp)
     names: list[tuple[Any, ...]] = [()]
-    for column in columns:
-        size = len(column.levels)
-        codes, present = pd.factorize(codes * size + column.codes, sort=True)
-        _check_count(len(present), column_names)
-        names = [(*names[pair // size], column.levels[pair % size]) for pair in present]
-    return Groups(codes, [name if len(columns) > 1 else name[0] for name in names], column_names)
+    for part in parts:
+        if part.chances is None:
+            codes, present = pd.factorize(codes * len(part) + part.codes[known], sort=True)
+            check_count(len(present), columns)
+            names = [(*names[pair // len(part)], part.names[pair % len(part)]) for pair in present]
+    groups = Groups(np.full(len(known), -1), names, columns)
+    groups.codes[known] = codes
+    proxies = [(at, part) for at, part in enumerate(parts) if part.chances is not None]
+    if len(proxies) > 1:
+        raise ValueError("Two proxies cannot be crossed. Bound each separately with `by=`.")
+    for at, proxy in proxies:
+        within = groups.codes[:, None, None] == np.arange(len(names))
+        groups.chances = (within * np.asarray(proxy.chances)[:, :, None]).reshape(len(known), -1)
+        groups.names = [(*others[:at], name, *others[at:]) for name in proxy.names for others in names]
+    groups.names = [name if len(parts) > 1 else name[0] for name in groups.names]
+    return groups
 
 
 def hidden_columns(table: Table, sensitive: list[Any], use_sensitive: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from sklearn.utils import check_array
 from .._core.storage import storable
 from .._training.features import Features, SparseFeatures, as_tensor
 from .encoding import Ramps, SparseEncoder, TableEncoder, fit_sparse_encoder, fit_table_encoder
-from .groups import as_specs, column_of
+from .groupings import as_specs, column_of
 from .table import Table
 
 # Sparse input up to these sizes is encoded exactly like the same numbers given dense.
@@ -31,12 +31,16 @@ class Preprocessing:
     encoder: Any
     row_shape: tuple[int, ...]
 
+    @property
+    def used(self) -> list[Any]:
+        """The columns that the encoder reads."""
+        return self.encoder.columns if isinstance(self.encoder, TableEncoder) else self.inputs
+
     def read(self, X: Any, owner: str) -> Table:
         """X under the names of `fit`: frames are matched by name, and arrays by position."""
         table = Table(X, allow_nd=len(self.row_shape) > 1)
         if table.named and self.named:
-            needed = self.encoder.columns if isinstance(self.encoder, TableEncoder) else self.inputs
-            missing = [name for name in needed if name not in table.positions]
+            missing = [name for name in self.used if name not in table.positions]
             if missing:
                 raise ValueError(f"X lacks columns that {owner} was fitted on: {missing[:20]}.")
         elif len(table.names) != len(self.names):

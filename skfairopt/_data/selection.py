@@ -56,6 +56,37 @@ def select(table: Table, where: Any, *, missing: bool = False, strict: bool = Fa
     return chosen
 
 
+def membership(table: Table, where: Any, *, strict: bool = False) -> np.ndarray:
+    """Like `select`, but a function may also give shares from 0 to 1."""
+    if not callable(where):
+        return select(table, where, strict=strict)
+    result = np.asarray(where(table.for_user()))
+    if result.dtype.kind == "f":
+        return _checked(result, len(table), "A `where` function", chances=True)
+    return _as_mask(result, len(table), False)
+
+
+def row_values(table: Table, source: Any, what: str, *, chances: bool = False) -> np.ndarray:
+    """A number of zero or more for each row, from a column or a function of X."""
+    if not callable(source) and np.ndim(source):
+        raise TypeError(f"{what}= holds no rows. Put the values in a column of X, and name it.")
+    if callable(source):
+        return _checked(np.asarray(source(table.for_user()), dtype=float), len(table), f"{what}=", chances)
+    return _checked(as_numbers(table.column(source), source), len(table), f"{what}={source!r}", chances)
+
+
+def _checked(values: np.ndarray, n_rows: int, what: str, chances: bool) -> np.ndarray:
+    if values.shape != (n_rows,):
+        raise ValueError(f"{what} must give one number per row; got shape {values.shape}.")
+    wrong = ~((values >= 0) & (values <= (1 if chances else np.finfo(float).max)))
+    if wrong.any():
+        allowed = "numbers from 0 to 1" if chances else "finite numbers of zero or more"
+        raise ValueError(
+            f"{what} must give {allowed}, but {wrong.sum()} rows do not, such as {values[wrong][0]}."
+        )
+    return values.astype(float, copy=False)
+
+
 def _passes(values: Any, column: Any, condition: Any, missing: bool, strict: bool) -> np.ndarray:
     if callable(condition):
         return np.where(

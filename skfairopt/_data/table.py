@@ -68,6 +68,10 @@ class Table:
     def is_plain(self, name: Any) -> bool:
         return bool(self._plain[self.positions[name]])
 
+    def is_numeric(self, name: Any) -> bool:
+        """Whether the column's type says that it holds numbers, and not booleans."""
+        return (self.column(name) if self.named else self.data).dtype.kind in "iuf"
+
     def resolve(self, column: Any) -> Any:
         """The name of a column given by name or position."""
         if isinstance(column, str | numbers.Integral | tuple) and column in self.positions:
@@ -115,6 +119,16 @@ class Table:
         taken = Table(self.data.iloc[rows] if self.named else self.data[rows], allow_nd=True)
         taken.names, taken.order = self.names, self.order
         return taken
+
+    def with_reversed(self, name: Any) -> "Table":
+        """A copy in which one column runs backwards."""
+        other, at = self.take(slice(None)), self.positions[name]
+        other.data = self.data.copy()
+        if self.named:
+            other.data.isetitem(at, self.data.iloc[::-1, at].array)
+        else:
+            other.data[:, [at]] = self.data[::-1][:, [at]]
+        return other
 
     def for_user(self) -> Any:
         """What a user's function receives: a frame if the columns have names, else the array."""

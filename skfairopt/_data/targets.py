@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.utils import check_array, check_scalar, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .columns import as_categories, check_spelling, level_key
+from .columns import as_categories, check_spelling, level_key, spelling_key
 
 MAX_CLASSES = 1000
 
@@ -65,6 +65,15 @@ def class_position(label: Any, classes: np.ndarray, what: str) -> int:
     if level_key(label) not in keys:
         raise ValueError(f"{what} has {label!r}, which is not one of the classes {classes.tolist()}.")
     return keys.index(level_key(label))
+
+
+def obvious_positive(classes: np.ndarray) -> Any:
+    """The positive one of two labels such as 0/1, -1/1, yes/no or true/false; otherwise None."""
+    keys = [spelling_key(label) for label in classes.tolist()]
+    for negative, positive in (("0", "1"), ("-1", "1"), ("no", "yes")):
+        if sorted(keys) == [negative, positive]:
+            return classes[keys.index(positive)]
+    return None
 
 
 def encode_labels(y: Any, classes: np.ndarray, n_rows: int, what: str = "y") -> np.ndarray:

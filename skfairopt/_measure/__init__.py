@@ -1,1 +1,1 @@
-"""What a rate is: expressions, their compiled form, counts, intervals and reports."""
+"""What a rate is: expressions, their compiled formula, counts, intervals and reports."""

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import special
 
+TAIL = 0.025  # beyond each end of the usual interval
+ARM = float(special.ndtri(1 - TAIL))  # the length of its arms, in standard errors
+
 
 def tally(
     cells: np.ndarray, decisions: np.ndarray, weights: np.ndarray, n_cells: int, n_classes: int
@@ -26,11 +29,6 @@ def share(hits: np.ndarray, total: np.ndarray) -> np.ndarray:
 def gap(rates: np.ndarray) -> np.ndarray:
     """The largest minus the smallest along the first axis; NaN if any rate is undefined."""
     return rates.max(axis=0) - rates.min(axis=0)
-
-
-def effective_rows(total: np.ndarray, total_of_squares: np.ndarray) -> np.ndarray:
-    """Kish's count of equally weighted rows that would be as informative."""
-    return np.nan_to_num(share(total**2, total_of_squares))
 
 
 def clopper_pearson(rate: np.ndarray, rows: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:

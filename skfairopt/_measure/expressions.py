@@ -134,13 +134,18 @@ class Rate(Expression):
     where : dict or function, optional
         Count only these rows. A dict maps columns to a closed interval `(low, high)` with None for an
         open end, a category, a list of categories, or a function of the column. A function takes X and
-        returns a mask.
+        returns a mask, or numbers from 0 to 1 for rows that belong in part.
+    weight : column or function, optional
+        Weigh the rows of this rate alone, as by the amount of a loan. A function takes X.
+    labels : column or function, optional
+        Soft labels: each row's chance of being positive, in place of y. The column is not a model input.
     pos_label : label or list of labels, optional
         The positive classes, if not the estimator's `pos_label`.
-    proxy : {"softmax", "hinge", "cross_entropy", "zero_one"}, optional
+    proxy : {"softmax", "hinge", "cross_entropy", "zero_one"} or function, optional
         The differentiable stand-in that the model descends. The default is cross-entropy for an error
-        rate in the objective, and softmax elsewhere.
-    loss : {"zero_one", "softmax", "hinge", "cross_entropy"}, default="zero_one"
+        rate in the objective, and softmax elsewhere. A function takes logits of shape (rows, classes) and
+        returns, in that shape, a stand-in for whether each class is the decision.
+    loss : {"zero_one", "softmax", "hinge", "cross_entropy"} or function, default="zero_one"
         The value that the multipliers ascend. Bounds are verified on `predict` whatever this is.
     batch_size : int, optional
         Draw at least this many of the rate's own rows into every batch.
@@ -153,15 +158,19 @@ class Rate(Expression):
         *,
         group: Any = None,
         where: Any = None,
+        weight: Any = None,
+        labels: Any = None,
         pos_label: Any = None,
-        proxy: str | None = None,
-        loss: str = "zero_one",
+        proxy: Any = None,
+        loss: Any = "zero_one",
         batch_size: int | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.group = group
         self.where = where
+        self.weight = weight
+        self.labels = labels
         self.pos_label = pos_label
         self.proxy = proxy
         self.loss = loss

@@ -1,11 +1,12 @@
 """Rows with everything that a rate can ask of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from .._data.columns import as_categories
 from .._data.groups import Sensitive
 from .._data.table import Table
 from .._data.targets import encode_labels, read_weights
@@ -13,7 +14,11 @@ from .._data.targets import encode_labels, read_weights
 
 @dataclass
 class Sample:
-    """`labels` are positions in `classes`. A `strict` sample refuses what would be undefined in a report."""
+    """`labels` are positions in `classes`. A `strict` sample refuses what would be undefined in a report.
+
+    Rows with the same number in `clusters` are not independent. A group in `expected_groups`, which is like
+    `Rules.groups`, is measured even if it has no rows.
+    """
 
     table: Table
     classes: np.ndarray
@@ -21,6 +26,8 @@ class Sample:
     weights: np.ndarray
     sensitive: Sensitive
     strict: bool = False
+    clusters: np.ndarray | None = None
+    expected_groups: dict[str, list[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,8 +63,22 @@ def read_sample(
     sensitive_columns: Any = None,
     sensitive_features: Any = None,
     sample_weight: Any = None,
+    cluster_column: Any = None,
 ) -> Sample:
     """Rows to be judged against known classes."""
     labels = encode_labels(y, classes, len(table))
     sensitive = Sensitive(table, sensitive_columns, sensitive_features, y)
-    return Sample(table, classes, labels, read_weights(sample_weight, len(table)), sensitive)
+    weights = read_weights(sample_weight, len(table))
+    return Sample(table, classes, labels, weights, sensitive, clusters=read_clusters(table, cluster_column))
+
+
+def read_clusters(table: Table, column: Any) -> np.ndarray | None:
+    if column is None:
+        return None
+    codes = as_categories(table.column(column), column).codes
+    if (codes < 0).any():
+        raise ValueError(
+            f"The cluster column {column!r} has {(codes < 0).sum()} missing values. Give each such row a "
+            "value of its own, or drop it."
+        )
+    return codes

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,13 +48,36 @@ class SparseFeatures:
         return SparseFeatures(self.matrix, device)
 
 
-Features = torch.Tensor | ExpandedFeatures | SparseFeatures
+class JoinedFeatures:
+    """Dense features followed by more columns, without a copy of either."""
+
+    def __init__(self, features: "Features", extra: torch.Tensor) -> None:
+        self.features, self.extra = features, extra
+        self.shape: tuple[int, int] = (len(extra), features.shape[1] + extra.shape[1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: RowIndex) -> torch.Tensor:
+        return torch.cat([take(self.features, rows), take(self.extra, rows)], dim=1)
+
+    def to(self, device: torch.device) -> "JoinedFeatures":
+        return JoinedFeatures(self.features.to(device), self.extra.to(device))
+
+
+Features = torch.Tensor | ExpandedFeatures | SparseFeatures | JoinedFeatures
 
 
 def take(source: Features, rows: RowIndex) -> torch.Tensor:
     if isinstance(source, torch.Tensor) and isinstance(rows, torch.Tensor):
         return source.index_select(0, rows)  # twice as fast as source[rows]
     return source[rows]
+
+
+def compact_table(features: Features) -> np.ndarray:
+    """Dense features on the CPU, with one column for each number, flag and category."""
+    table: Any = features.compact if isinstance(features, ExpandedFeatures) else features
+    return table.numpy()
 
 
 def by_chunks(
@@ -78,7 +102,7 @@ def by_chunks(
 def resident(features: Features, device: torch.device) -> Features:
     """Move to the device for training, encoding the whole table once if it is small."""
     features = features.to(device)
-    if isinstance(features, ExpandedFeatures) and len(features) * features.shape[1] <= 2**24:
+    if isinstance(features, ExpandedFeatures | JoinedFeatures) and len(features) * features.shape[1] <= 2**24:
         return by_chunks(lambda x: x, features, 2048)
     return features
 

@@ -1,7 +1,8 @@
 """Devices, seeds and threads, leaving PyTorch's global state as it was found."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -74,3 +75,12 @@ def threads_for(*, large: bool) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Map work that releases Python's lock over as many threads as PyTorch may use."""
+    threads = min(len(items), torch.get_num_threads())
+    if threads < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))

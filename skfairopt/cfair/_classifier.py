@@ -261,7 +261,7 @@ class CFairClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
                     "pass `sensitive_features=` to fit. Only variant='mlp' trains without them."
                 )
             return Outcomes(labels, np.zeros_like(labels), weights, n_classes, 1)
-        groups = sensitive.groups()
+        groups = sensitive.groups().recorded("CFairClassifier")
         if n_classes * len(groups) > MAX_CELLS:
             raise ValueError(
                 f"{n_classes} classes and {len(groups)} groups make {n_classes * len(groups)} combinations; "

@@ -11,18 +11,19 @@ import pandas as pd
 from sklearn.utils import check_scalar
 
 from .._core.storage import public
-from .._data.groups import as_specs
-from .._measure.reporting import build_report
+from .._data.groupings import as_specs
+from .._data.targets import obvious_positive
+from .._measure.verdicts import build_report
 from ..rates import Parity, accuracy_rate, false_positive_rate, positive_prediction_rate, precision, recall
 from ._audit_page import render, render_body
 from ._judging import Judged, constraints_of, judge_estimator, unwrap
 
-_RATES = {
-    "selection rate": positive_prediction_rate(),
-    "recall": recall(),
-    "false positive rate": false_positive_rate(),
-    "precision": precision(),
-    "accuracy": accuracy_rate(),
+_RATES: dict[str, Any] = {
+    "selection rate": positive_prediction_rate,
+    "recall": recall,
+    "false positive rate": false_positive_rate,
+    "precision": precision,
+    "accuracy": accuracy_rate,
 }
 _WORST_FIRST = ("broken", "too few rows to tell", "met")
 _COLUMNS = ["constraint", "relation", "bound", "value", "low", "high", "rows", "met_on_rows", "verdict"]
@@ -89,6 +90,7 @@ def audit(
     sensitive_columns: Any = None,
     sensitive_features: Any = None,
     sample_weight: Any = None,
+    cluster_column: Any = None,
     pos_label: Any = None,
     level: float = 0.95,
 ) -> Audit:
@@ -107,8 +109,11 @@ def audit(
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_attributes), optional
         The groups, if they are not columns of X. A `predict` that asks for them gets them too.
     sample_weight : array-like of shape (n_samples,), optional
+    cluster_column : str or int, optional
+        A column of X whose equal values mark rows that are not independent. By default the estimator's own.
     pos_label : label or list of labels, optional
-        By default the estimator's own, or the later of two classes. Otherwise each class is measured in turn.
+        By default the estimator's own, or the obvious one of labels such as yes/no. Otherwise each class is
+        measured in turn, and a constraint that depends on the positive class is refused.
     level : float, default=0.95
         The confidence of each interval.
 
@@ -128,37 +133,35 @@ def audit(
         sensitive_columns=sensitive_columns,
         sensitive_features=sensitive_features,
         sample_weight=sample_weight,
+        cluster_column=getattr(final, "cluster_column", None) if cluster_column is None else cluster_column,
     )
-    cells, measured = judged.measure(constraints_of(final) if own else constraints)
+    cells, estimates = judged.estimate(constraints_of(final) if own else constraints)
     verdicts = [
-        {**row, "met_on_rows": row["met"], "verdict": row["on_new_data"]}
-        for row in build_report(cells, measured, judged.output.decisions, level).rows
+        {**row, "met_on_rows": row["met"]} for row in build_report(cells.rules, estimates, level=level).rows
     ]
-    named = [factor.source for factor in cells.plan.factors if factor.kind == "groups"]
+    named = [split.source for split in cells.rules.splits if split.kind == "groups"]
     # With no constraint to judge, the groups are all there is to show, so their absence must raise.
     default = [None] if judged.sample.sensitive.specs or not verdicts else []
     rates, gaps = group_tables(judged, [*default, *named], level)
-    low, high = cells.plan.error.interval(measured, (1 - level) / 2)
+    low, high = estimates.interval(cells.rules.error, (1 - level) / 2)
+    accuracy = 1 - cells.rules.error.value(estimates.measured)
     facts = {
         "Model": type(final).__name__
         + (", measured in expectation" if judged.output.decisions.ndim > 1 else ""),
         "Rows": f"{np.count_nonzero(cells.weights):,}{'' if sample_weight is None else ', weighted'}",
-        "Accuracy": f"{1 - cells.plan.error.value(measured):.3f} ({1 - high:.3f} to {1 - low:.3f})",
-        "Positive class": _positive_class(judged),
+        "Accuracy": f"{accuracy:.3f} ({1 - high:.3f} to {1 - low:.3f})",
+        "Positive class": str(positives[0]) if len(positives := _positives(judged)) == 1 else "each in turn",
     }
     if judged.sample.sensitive.specs:
         facts["Groups"] = rates["by"].iloc[0]
     return Audit(pd.DataFrame(verdicts, columns=_COLUMNS), rates, gaps, facts, level)
 
 
-def _each_class(judged: Judged) -> bool:
-    return judged.pos_label is None and len(judged.sample.classes) != 2
-
-
-def _positive_class(judged: Judged) -> str:
-    if _each_class(judged):
-        return "each in turn"
-    return str(judged.sample.classes[1] if judged.pos_label is None else judged.pos_label)
+def _positives(judged: Judged) -> list[Any]:
+    """The positive class; or if there is none, each class in turn."""
+    classes = judged.sample.classes
+    positive = obvious_positive(classes) if judged.pos_label is None else judged.pos_label
+    return classes.tolist() if positive is None else [positive]
 
 
 def group_tables(judged: Judged, groupings: list[Any], level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -175,7 +178,9 @@ def group_tables(judged: Judged, groupings: list[Any], level: float) -> tuple[pd
             title += f" ({repeats})" if repeats > 1 else ""
             names = {str(name): _group_text(name) for name in groups.names}
             some_rates, some_gaps = _one_grouping(judged, as_specs(by) or None, level)
-            rates += [{"by": title, **row, "group": names[row["group"]]} for row in some_rates]
+            rates += [
+                {"by": title, **row, "group": names.get(row["group"], row["group"])} for row in some_rates
+            ]
             gaps += [{"by": title, **row} for row in some_gaps]
     columns = ["by", "rate", "group", "value", "low", "high", "rows"]
     return pd.DataFrame(rates, columns=columns), pd.DataFrame(gaps)
@@ -186,12 +191,16 @@ def _group_text(name: Any) -> str:
 
 
 def _one_grouping(judged: Judged, by: Any, level: float) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    cells, measured = judged.measure([Parity(rate, 1, 0, by=by) for rate in _RATES.values()])
-    suffixes = [f" of {label}" for label in judged.sample.classes] if _each_class(judged) else [""]
-    names = [name + suffix for name in _RATES for suffix in ([""] if name == "accuracy" else suffixes)]
-    report = build_report(cells, measured, judged.output.decisions, level)
-    # Each rate has two checks, a gap and then a ratio, with the same figures for its groups.
-    size = len(cells.plan.checks[0].groups)
+    positives = _positives(judged)
+    asked = {
+        name + (f" of {label}" if len(positives) > 1 and name != "accuracy" else ""): rate(pos_label=label)
+        for name, rate in _RATES.items()
+        for label in positives
+    }
+    cells, estimates = judged.estimate([Parity(rate, 1, 0, by=by) for rate in asked.values()])
+    names, report = list(asked), build_report(cells.rules, estimates, level=level)
+    # Each rate has two bounds, a gap and then a ratio, with the same figures for its groups.
+    size = len(cells.rules.bounds[0].groups)
     details = {name: report.details[2 * at * size : (2 * at + 1) * size] for at, name in enumerate(names)}
     gaps = [
         {"rate": name, **_figures("gap", gap), **_figures("ratio", ratio)}

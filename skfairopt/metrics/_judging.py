@@ -11,13 +11,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._data.columns import as_categories
-from .._data.groups import Groups, Sensitive, as_specs, column_of
+from .._data.groupings import as_specs, column_of, columns_of
+from .._data.groups import Groups, Sensitive
 from .._data.table import Table
 from .._data.targets import check_length, encode_labels, fit_labels
-from .._measure.cells import Cells
-from .._measure.forms import Measured
-from .._measure.plan import Plan
-from .._measure.sample import Sample, inputs_of, read_sample
+from .._measure.cells import Cells, compile_rules
+from .._measure.formulas import Measured
+from .._measure.intervals import Estimates
+from .._measure.sample import Sample, inputs_of, read_clusters, read_sample
 from ..rates import RateConstrainedClassifier
 
 
@@ -37,14 +38,22 @@ class Judged:
     output: Output
     pos_label: Any = None
 
+    def _cells(self, constraints: Any, objective: Any = None) -> tuple[Cells, np.ndarray | None]:
+        cells = compile_rules(objective, constraints, self.sample, self.pos_label)
+        return cells, self.output.scores() if cells.rules.rankings else None
+
     def measure(self, constraints: Any, objective: Any = None) -> tuple[Cells, Measured]:
-        cells = Cells(Plan(objective, constraints, self.sample, self.pos_label))
-        scores = self.output.scores() if cells.plan.rankings else None
+        cells, scores = self._cells(constraints, objective)
         return cells, cells.measure(self.output.decisions, scores)
+
+    def estimate(self, constraints: Any, objective: Any = None) -> tuple[Cells, Estimates]:
+        """Like `measure`, with intervals."""
+        cells, scores = self._cells(constraints, objective)
+        return cells, Estimates(cells, self.output.decisions, scores)
 
     def value(self, expression: Any) -> float:
         cells, measured = self.measure(None, expression)
-        return float(cells.plan.objective.value(measured))
+        return float(cells.rules.objective.value(measured))
 
     def as_one_group(self) -> "Judged":
         everyone = Sensitive(self.sample.table, None, np.zeros(len(self.sample), dtype=int))
@@ -150,6 +159,7 @@ def read_rows(
     sensitive_columns: Any = None,
     sensitive_features: Any = None,
     sample_weight: Any = None,
+    cluster_column: Any = None,
 ) -> Sample:
     """What the caller names is read from X, and what the classifier names from the classifier's own input.
 
@@ -172,6 +182,9 @@ def read_rows(
         sensitive_features=sensitive_features,
         sample_weight=sample_weight,
     )
+    sample.clusters = read_clusters(given, cluster_column)
+    if own_constraints:
+        sample.expected_groups = getattr(final, "_groups_", {})
     if table is group_table:
         return sample
     return replace(sample, table=table, sensitive=_TwoTables(table, sample.sensitive, sensitive_features))
@@ -201,7 +214,7 @@ class _TwoTables(Sensitive):
 def _names_features(final: Any, features: Any) -> bool:
     """Whether the classifier's `sensitive_columns` pick from `features`, as `Bands` of one may."""
     names = list(getattr(features, "columns", [getattr(features, "name", None)]))
-    return all(column_of(spec) in names for spec in as_specs(final.sensitive_columns))
+    return all(column in names for spec in as_specs(final.sensitive_columns) for column in columns_of(spec))
 
 
 def _as_table(X: Any, n_rows: int) -> Table:

@@ -37,10 +37,10 @@ def spread(
     parities = [Parity(rate, min_ratio=0) if as_ratio else Parity(rate, max_gap=1) for rate in rates]
     cells, measured = judged.measure(parities)
     if method == "between_groups":
-        spreads = np.array([check.value(measured) for check in cells.plan.checks])
+        spreads = np.array([bound.value(measured) for bound in cells.rules.bounds])
     else:
         groups, overall = (
-            np.array([[form.value(figures) for form in check.forms] for check in owner.plan.checks])
+            np.array([[formula.value(figures) for formula in bound.formulas] for bound in owner.rules.bounds])
             for owner, figures in ((cells, measured), judged.as_one_group().measure(parities))
         )
         low, high = np.minimum(groups, overall), np.maximum(groups, overall)

@@ -9,7 +9,8 @@ from sklearn.metrics import get_scorer
 from .._core.description import Constraint, Description
 from .._core.storage import public
 from .._measure.cells import Cells
-from .._measure.forms import Measured
+from .._measure.constancy import is_nearly_constant
+from .._measure.formulas import Measured
 from ..rates import Expression, FScore, Rate, ThresholdMetric
 from ._judging import Judged, judge_estimator
 from ._parity import NAMED, spread
@@ -123,10 +124,10 @@ def _is_better_high(metric: Any) -> bool:
 
 def slacks(cells: Cells, measured: Measured) -> list[float]:
     """Each constraint's least distance to a bound: negative if missed, NaN if undefined."""
-    distances: list[list[float]] = [[] for _ in cells.plan.constraints]
-    for check in cells.plan.checks:
-        distance = check.sign * (check.bound - float(check.value(measured)))
-        distances[check.owner].append(max(distance, 0.0) if check.is_met(measured) else distance)
+    distances: list[list[float]] = [[] for _ in cells.rules.constraints]
+    for bound in cells.rules.bounds:
+        distance = bound.sign * (bound.limit - float(bound.value(measured)))
+        distances[bound.owner].append(max(distance, 0.0) if bound.is_met(measured) else distance)
     return [float(np.min(some)) for some in distances]
 
 
@@ -149,12 +150,12 @@ class ConstraintScorer(_Scorer):
     def _score(self, judged: Judged, score_with: Any) -> dict[str, float]:
         cells, measured = judged.measure(self.constraints)
         if self.scoring is None:
-            score = 1 - float(cells.plan.error.value(measured))
+            score = 1 - float(cells.rules.error.value(measured))
         elif isinstance(self.scoring, RateScorer) and self.scoring.sensitive_columns is None:
             pos_label = judged.pos_label if self.scoring.pos_label is None else self.scoring.pos_label
             score = self.scoring._score(replace(judged, pos_label=pos_label))
         else:
             score = score_with(self.scoring)
         decisions = judged.output.decisions
-        named = zip(slack_names(len(cells.plan.constraints)), slacks(cells, measured), strict=True)
-        return {"score": score, **dict(named), "constant": float((decisions == decisions[0]).all())}
+        named = zip(slack_names(len(cells.rules.constraints)), slacks(cells, measured), strict=True)
+        return {"score": score, **dict(named), "constant": float(is_nearly_constant(decisions, cells))}

@@ -9,7 +9,7 @@ from sklearn.metrics import get_scorer
 
 from .._core.description import Constraint, Description, listed
 from .._core.storage import public
-from .._measure.checks import TOLERANCE
+from .._measure.bounds import TOLERANCE
 from ..exceptions import InfeasibleError
 from ..metrics._scorers import ConstraintScorer, rate_scorer, slack_names
 from ..rates import Expression

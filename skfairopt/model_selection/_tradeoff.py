@@ -20,9 +20,10 @@ from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
 from .._data.targets import fit_labels
-from .._measure.plan import Plan
-from .._measure.reporting import build_report
+from .._measure.cells import Cells
+from .._measure.rules import Rules
 from .._measure.sample import Sample
+from .._measure.verdicts import build_report
 from ..exceptions import InfeasibleError, InfeasibleWarning
 from ..metrics._judging import (
     Judged,
@@ -36,8 +37,7 @@ from ..metrics._judging import (
 )
 from ..rates import DemographicParity, EqualizedOdds, GroupParity, RateConstrainedClassifier, RateConstraint
 
-# Each kind of bound, and the sign that sorts its values from the loosest to the tightest.
-BOUNDS = {"max_gap": -1, "at_most": -1, "min_ratio": 1, "at_least": 1, "bound": 0}
+BOUNDS = ("max_gap", "at_most", "min_ratio", "at_least", "bound")
 _LEVEL = 0.95
 
 
@@ -82,8 +82,8 @@ def tradeoff_curve(
     cv, groups
         As in `sklearn.model_selection.cross_validate`.
     warm_start : bool, default=True
-        Let a `RateConstrainedClassifier` share its preprocessing between bounds, and continue training
-        from one to the next. Anything else is always fitted anew.
+        Let a `RateConstrainedClassifier` share its preprocessing and base model between
+        bounds. Anything else is always fitted anew.
     n_jobs : int, optional
     verbose : int, default=0
         Show a progress bar.
@@ -112,10 +112,10 @@ def tradeoff_curve(
     fallback = [EqualizedOdds(1), DemographicParity(1)] if constraints is None else constraints
     asked = [constraints_of(unwrap(one)[1]) if own else fallback for one in candidates]
     pos_label = positive_of(final, pos_label)
-    ranks = any([Plan(None, some, sample, pos_label).rankings for some in asked])  # noqa: C419
+    ranks = any([Rules(None, some, sample, pos_label).rankings for some in asked])  # noqa: C419
 
     tests, tasks = [], []
-    paths = _paths(candidates, name, values) if warm_start else [[at] for at in range(len(values))]
+    paths = _paths(candidates, name) if warm_start else [[at] for at in range(len(values))]
     for train, test in check_cv(cv, y, classifier=True).split(X, sample.labels, groups):
         fold = _Fold(X, y, rows, train, test, classes, ranks)
         tests += [test] * len(paths)
@@ -145,15 +145,12 @@ def _only_bound(estimator: Any) -> str:
     return names[0]
 
 
-def _paths(candidates: list[Any], name: str, values: list[Any]) -> list[list[int]]:
-    """Runs of candidates in which each can continue from the last."""
-    owner, _, kind = name.rpartition("__")
-    is_bound = name.startswith("constraints__") and kind in BOUNDS
-    continues = isinstance(candidates[0], RateConstrainedClassifier) and is_bound
-    if not continues or not all(isinstance(value, numbers.Real) for value in values):
-        return [[at] for at in range(len(values))]
-    sign = BOUNDS[kind] or (1 if candidates[0].get_params().get(f"{owner}__relation") == ">=" else -1)
-    return [np.argsort(sign * np.array(values), kind="stable").tolist()]
+def _paths(candidates: list[Any], name: str) -> list[list[int]]:
+    """Runs of candidates that differ only in a bound, and so can share their inputs."""
+    is_bound = name.startswith("constraints__") and name.rpartition("__")[2] in BOUNDS
+    positions = list(range(len(candidates)))
+    shares = is_bound and isinstance(candidates[0], RateConstrainedClassifier)
+    return [positions] if shares else [[at] for at in positions]
 
 
 @dataclass
@@ -194,7 +191,10 @@ def _fitted(candidates: list[Any], X: Any, y: Any, rows: dict[str, Any]) -> Iter
         except InfeasibleError as error:
             yield str(error)
         return
-    for failure in model._fit_each([candidate.constraints for candidate in candidates], X, y, **rows):
+    cells, inputs = model._prepare(X, y, **rows)
+    for candidate in candidates:
+        rules = Rules(model.objective, candidate.constraints, cells.rules.sample, model.pos_label)
+        failure = model._fit_prepared(Cells(rules), inputs)
         if failure is not None and model.on_infeasible == "warn":
             warnings.warn(failure, InfeasibleWarning, stacklevel=2)
         yield model if failure is None or model.on_infeasible == "warn" else failure
@@ -242,20 +242,23 @@ class _Pool:
         times = np.maximum(self.times, 1)[:, None]
         sample = replace(self.sample, weights=self.sample.weights * (self.times > 0))
         judged = Judged(sample, Output(self.chances / times, lambda: self.scores / times), pos_label)
-        cells, measured = judged.measure(constraints)
-        plan = cells.plan
-        errors = [float(plan.error.value(measured)), *plan.error.interval(measured, (1 - _LEVEL) / 2)]
+        cells, estimates = judged.estimate(constraints)
+        rules = cells.rules
+        errors = [
+            float(rules.error.value(estimates.measured)),
+            *estimates.interval(rules.error, (1 - _LEVEL) / 2),
+        ]
         by_name: dict[tuple[int, int], list[list[float]]] = {}
-        report = build_report(cells, measured, judged.output.decisions, _LEVEL)
-        for check, row in zip(plan.checks, report.rows, strict=True):
-            by_name.setdefault((check.owner, check.sign), []).append(
+        report = build_report(rules, estimates, level=_LEVEL)
+        for bound, row in zip(rules.bounds, report.rows, strict=True):
+            by_name.setdefault((bound.owner, bound.sign), []).append(
                 [row[k] for k in ("value", "low", "high")]
             )
-        for (owner, sign), checks in by_name.items():
-            figures = np.array([*errors, *(sign * np.max(sign * np.array(checks), axis=0))])
+        for (owner, sign), bounds in by_name.items():
+            figures = np.array([*errors, *(sign * np.max(sign * np.array(bounds), axis=0))])
             names = ("error", "error_low", "error_high", "value", "low", "high")
             yield {
-                "constraint": _quantity(plan.constraints[owner], sign),
+                "constraint": _quantity(rules.constraints[owner], sign),
                 **dict(zip(names, figures * (np.nan if self.failures else 1), strict=True)),
                 "infeasible_folds": len(self.failures),
             }

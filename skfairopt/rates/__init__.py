@@ -50,8 +50,8 @@ from ._classifier import RateConstrainedClassifier
 from ._decide.selectors import best_index, shrink
 from ._game.games import Game, Lagrangian, NetworkLagrangian, ProxyLagrangian
 from ._game.multipliers import Multipliers
+from ._game.options import Network
 from ._game.problem import RateData, RateProblem
-from ._game.training import Network
 
 __all__ = [
     "AccuracyParity",

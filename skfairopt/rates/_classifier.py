@@ -4,49 +4,45 @@ import copy
 import math
 import numbers
 import warnings
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_scalar
-from sklearn.utils.validation import check_is_fitted
 
 from .._core.description import choose
-from .._core.estimator import Estimator, all_or_nothing
+from .._core.estimator import all_or_nothing
 from .._core.storage import public
-from .._data.encoding import Ramps, TableEncoder
-from .._data.groups import Sensitive, hidden_columns
-from .._data.preprocessing import fit_preprocessing, read_for_fit
-from .._data.table import Table
+from .._data.groups import Sensitive
+from .._data.preprocessing import read_for_fit
 from .._data.targets import fit_labels, read_weights
-from .._measure.cells import Cells
-from .._measure.plan import Plan
-from .._measure.report import ConstraintReport
-from .._measure.reporting import build_report
-from .._measure.sample import Sample, read_sample
-from .._training.features import Features, resident
-from .._training.runtime import draw_seed, inference_device, resolve_device, threads_for
+from .._data.typical import typical_row
+from .._measure.cells import Cells, compile_rules
+from .._measure.sample import Sample, read_clusters
+from .._training.runtime import draw_seed, threads_for
 from ..exceptions import InfeasibleError, InfeasibleWarning
+from ._contributions import MOST_COLUMNS
+from ._decide.choosing import Chooser, expectation
 from ._decide.confidence import split
-from ._decide.snapshots import Mixture, draw, snapshot_probabilities
-from ._fitting import THREADED, Fitting
+from ._decide.deciding import Decider
 from ._game.games import GAMES, Game
-from ._game.training import Network, Trainer
-from ._stacking import fit_stack, joined
+from ._game.options import Network
+from ._game.training import Trainer
+from ._inputs import InputOptions, Inputs
+from ._predictor import RatePredictor
 
-_RAMPS = Ramps(bins=32, gain=1.5, max_width=256)
 _CHOICES = {
     "on_infeasible": ("raise", "warn"),
     "selection": ("last", "best", "shrink"),
     "randomized": (False, True),
+    "base_saw_rows": (None, False, True),
 }
-_ON_GPU = 5 * 10**7  # entries of the encoded table, above which a GPU repays its start-up
+_SNAPSHOTS = 8
+_THREADED = 2 * 10**7  # entries of the encoded table, above which several threads repay their overhead
 
 
 @public("skfairopt")
-class RateConstrainedClassifier(ClassifierMixin, Estimator):
+class RateConstrainedClassifier(RatePredictor):
     """A classifier whose `predict` meets bounds on its rates: fairness, recall, precision or churn.
 
     Parameters
@@ -60,7 +56,18 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
     use_sensitive : bool or list of columns, default=False
         Which sensitive columns the model may read. `predict` does not need the others.
     pos_label : label or list of labels, optional
-        The positive classes. For two classes the default is `classes_[1]`.
+        The positive classes. It is needed if the result depends on it, unless the labels are 0/1, -1/1,
+        yes/no or true/false.
+    cluster_column : str or int, optional
+        A column of X whose equal values mark rows that are not independent, such as one person's. Those
+        rows share a fold, and intervals allow for them. It is never a model input.
+    monotonic_cst : dict or array, optional
+        1 for a column in which the positive class's score and risk may only rise, and -1 for one in which
+        they may only fall. It needs two classes.
+    margin : float, default=1.7
+        The room to leave inside each bound, in standard errors, so that it holds on new rows. 0 spends the
+        whole bound, and 2 keeps the 95% interval inside it. Less is left if that would cost a third of
+        the model's lead over a constant.
     randomized : bool, default=False
         Draw each decision from a mixture of snapshots. The constraints then hold in expectation.
     confidence : float, optional
@@ -70,6 +77,9 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         Whether to raise `InfeasibleError`, or to warn and keep the closest model.
     base_estimator : classifier, optional
         Cross-fit this classifier, or use it as it is if frozen, and train the network to correct its scores.
+    base_saw_rows : bool, optional
+        Whether a frozen `base_estimator` was trained on rows given to `fit`. Unless it is False, copies of
+        it are cross-fitted, and the bounds must hold on their scores too if they are less accurate.
     module : Network, "linear", or a torch.nn.Module class or instance, optional
         A module returns one logit for each class, or a single one for two classes. A constructor that asks
         for `n_features` and `n_outputs` gets them.
@@ -80,7 +90,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         feasible; or keep the shrinking LP's mixture if that is feasible. `randomized` always shrinks.
     constraint_fraction : float, optional
         Two-dataset training: this share of the rows moves the multipliers, and the rest train the model.
-        By default 0.25 for a `module` large enough to memorise the rows, and otherwise 0.
+        By default 0.25 for your own `module`, and 0 for our network, whose members each leave out a fold.
     preprocessor : "auto", "passthrough" or transformer, default="auto"
     learning_rate : float or "auto", default="auto"
     max_epochs, batch_size : int or "auto", default="auto"
@@ -99,6 +109,8 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
     snapshots_ : list
         The classifiers in the mixture; `snapshot_proba` gives their probabilities.
     snapshot_weights_ : ndarray
+    baseline_ : dict
+        The typical row that `contributions` compares with: rounded medians, and the commonest categories.
     feasible_ : bool
         False only for a closest model, kept by `on_infeasible="warn"` or carried by the error.
     history_ : skorch.history.History
@@ -109,7 +121,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
     >>> from sklearn.datasets import load_breast_cancer
     >>> from skfairopt.rates import recall
     >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
-    >>> model = RateConstrainedClassifier(recall() >= 0.99, pos_label=0, random_state=0).fit(X, y)
+    >>> model = RateConstrainedClassifier(recall() >= 0.95, pos_label=0, random_state=0).fit(X, y)
     >>> model.constraint_report(X, y).met
     True
     """
@@ -124,10 +136,14 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         sensitive_columns: Any = None,
         use_sensitive: Any = False,
         pos_label: Any = None,
+        cluster_column: Any = None,
+        monotonic_cst: Any = None,
+        margin: float = 1.7,
         randomized: bool = False,
         confidence: float | None = None,
         on_infeasible: str = "raise",
         base_estimator: Any = None,
+        base_saw_rows: bool | None = None,
         module: Any = None,
         game: str | Game = "lagrangian",
         selection: str = "last",
@@ -147,10 +163,14 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         self.sensitive_columns = sensitive_columns
         self.use_sensitive = use_sensitive
         self.pos_label = pos_label
+        self.cluster_column = cluster_column
+        self.monotonic_cst = monotonic_cst
+        self.margin = margin
         self.randomized = randomized
         self.confidence = confidence
         self.on_infeasible = on_infeasible
         self.base_estimator = base_estimator
+        self.base_saw_rows = base_saw_rows
         self.module = module
         self.game = game
         self.selection = selection
@@ -174,7 +194,7 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive_features: Any = None) -> Self:
-        """Train, then verify the constraints on the output of `predict`.
+        """Compile the rules, train, decide on unseen scores, and verify the output of `predict`.
 
         `sample_weight` enters both the loss and the rates. `sensitive_features` gives the groups when
         they are not columns of X.
@@ -182,167 +202,101 @@ class RateConstrainedClassifier(ClassifierMixin, Estimator):
         Raises
         ------
         InfeasibleError
-            If no model meets the constraints, or only a nearly constant one does.
+            If no model meets the constraints, or only a nearly constant one does, or one that memorises.
         """
-        failure = next(self._fit_each([self.constraints], X, y, sample_weight, sensitive_features))
+        cells, inputs = self._prepare(X, y, sample_weight, sensitive_features)
+        failure = self._fit_prepared(cells, inputs)
         if failure is not None:
             if self.on_infeasible == "raise":
                 raise InfeasibleError(failure, copy.copy(self))
             warnings.warn(failure, InfeasibleWarning, stacklevel=3)
         return self
 
-    def _fit_each(
-        self,
-        constraint_sets: list[Any],
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        sensitive_features: Any = None,
-    ) -> Iterator[str | None]:
-        """Fit under each set of constraints in turn, yielding None or the reason for failure.
-
-        The sets must differ only in their bounds: they share the features, and each continues the last run.
-        """
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any = None, sensitive_features: Any = None
+    ) -> tuple[Cells, Inputs]:
+        """The compiled rules, and the model's inputs, which fits under other bounds can share."""
         self._check_params()
         table = read_for_fit(X, self.preprocessor)
         weights = read_weights(sample_weight, len(table))
         self.classes_, labels = fit_labels(y, len(table), weights)
         sensitive = Sensitive(table, self.sensitive_columns, sensitive_features, y)
-        sample = Sample(table, self.classes_, labels, weights, sensitive, strict=True)
-        seed, fitting = draw_seed(self.random_state), None
-        for constraints in constraint_sets:
-            cells = Cells(Plan(self.objective, constraints, sample, self.pos_label))
-            cells.refuse_empty_rates()
-            choosing, testing = split(cells, self.confidence, seed)
-            fitting = fitting or self._prepare(sample, y, choosing, seed)
-            candidate, self.history_, failure = fitting.run(cells, choosing, testing)
-            self.snapshots_, self.snapshot_weights_ = candidate.mixture.snapshots, candidate.mixture.weights
-            self._randomized_, self.feasible_ = fitting.randomized, failure is None
-            yield failure
-
-    def _check_params(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {choices}; got {getattr(self, name)!r}.")
-        for name in ("confidence", "constraint_fraction", "validation_fraction"):
-            if getattr(self, name) is not None:
-                edges = "neither" if name == "confidence" else "left"
-                check_scalar(
-                    getattr(self, name), name, numbers.Real, min_val=0, max_val=1, include_boundaries=edges
-                )
-
-    def _fit_features(self, sample: Sample, y: Any, cells: Cells, seed: int) -> tuple[Features, Features]:
-        """The features that training sees, and those that `predict` will."""
-        table, factors = sample.table, cells.plan.factors
-        by = [spec for factor in factors if factor.kind == "groups" for spec in factor.source]
-        hidden = hidden_columns(table, sample.sensitive.columns_in_table(by), self.use_sensitive)
-        hidden += [
-            table.resolve(f.source)
-            for f in factors
-            if f.kind == "reference" and not hasattr(f.source, "predict")
-        ]
-        rows = np.flatnonzero(cells.weights)
-        fit = partial(fit_preprocessing, self.preprocessor, ramps=_RAMPS, hidden=hidden)
-        if len(rows) == len(table):
-            self._preprocessing_, features = fit(table, y)
-        else:
-            self._preprocessing_, _ = fit(table.take(rows), self.classes_[sample.labels[rows]])
-        # A target encoder, for one, treats the rows that it was fitted on specially.
-        special = len(rows) < len(table) or hasattr(self.preprocessor, "fit_transform")
-        deployed = self._preprocessing_.transform(table) if special else features
-        features = features if len(rows) == len(table) else deployed
+        clusters = read_clusters(table, self.cluster_column)
+        sample = Sample(table, self.classes_, labels, weights, sensitive, strict=True, clusters=clusters)
+        cells = compile_rules(self.objective, self.constraints, sample, self.pos_label)
+        cells.refuse_empty_rates()
+        options = {name: getattr(self, name) for name in InputOptions.__annotations__} | {
+            "module": self._module()
+        }
+        inputs = InputOptions(**options).fit(cells, y, draw_seed(self.random_state))
+        self._preprocessing_, self._base_ = inputs.preprocessing, inputs.base_model
         self._preprocessing_.describe_on(self)
-        self._stack_ = None
-        if self.base_estimator is None:
-            return features, deployed
-        self._stack_, unseen, seen = fit_stack(
-            self.base_estimator, self._preprocessing_, deployed, sample, cells, seed
-        )
-        return joined(features, unseen), joined(deployed, seen)
+        # A Pipeline or a frozen model may read a column that our encoder leaves out.
+        used = inputs.preprocessing.used if self.base_estimator is None else inputs.preprocessing.inputs
+        explainable = len(table.data.shape) == 2 and len(used) <= MOST_COLUMNS
+        self.baseline_ = typical_row(table, used) if explainable else None
+        return cells, inputs
 
-    def _prepare(self, sample: Sample, y: Any, cells: Cells, seed: int) -> Fitting:
-        module = Network() if self.module is None else self.module
-        if isinstance(module, str):
-            module = choose("module", module, {"linear": partial(Network, hidden_units=0)}, Network)
-        game = choose("game", self.game, GAMES, Game)
-        learned, deployed = self._fit_features(sample, y, cells, seed)
-        size = math.prod(learned.shape)
-        device = resolve_device(self.device, large=size > _ON_GPU)
-        with threads_for(large=size > THREADED):
-            features = resident(learned, device)
-            deployed = features if deployed is learned else resident(deployed, device)
-        encoder = self._preprocessing_.encoder
+    def _fit_prepared(self, cells: Cells, inputs: Inputs) -> str | None:
+        """Train, decide and verify. Return the reason why the model breaks its promise, if it does."""
+        choosing, testing = (
+            split(cells, inputs.seed) if self.confidence and cells.rules.bounds else (cells, None)
+        )
         trainer = Trainer(
-            features=features,
-            ramps=encoder.ramp_columns if isinstance(encoder, TableEncoder) else slice(0, 0),
-            residual=self._stack_ is not None,
-            module=module,
-            game=game,
+            module=self._module(),
+            game=choose("game", self.game, GAMES, Game),
+            margin=self.margin,
             learning_rate=self.learning_rate,
             max_epochs=self.max_epochs,
             batch_size=self.batch_size,
             validation_fraction=self.validation_fraction or 0.0,
             constraint_fraction=self.constraint_fraction,
             callbacks=self.callbacks,
-            device=device,
-            seed=seed,
+            seed=inputs.seed,
             verbose=self.verbose,
         )
-        return Fitting(trainer, deployed, bool(self.randomized), self.selection, self.confidence)
-
-    def _read(self, X: Any) -> Table:
-        check_is_fitted(self)
-        return self._preprocessing_.read(X, type(self).__name__)
-
-    def _apply(self, function: Any, table: Table) -> np.ndarray:
-        """Call `function(features, device)` on the table's model inputs."""
-        features = self._preprocessing_.transform(table)
-        if self._stack_ is not None:
-            features = self._stack_.features(self._preprocessing_, table, features, self.classes_)
-        size = math.prod(features.shape)
-        return function(features, inference_device(self.device, large=size > _ON_GPU))
-
-    @property
-    def _mixture(self) -> Mixture:
-        return Mixture(self.snapshots_, self.snapshot_weights_, self._randomized_)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The weighted mean of the snapshots' probabilities or, if randomised, each decision's exact chance.
-
-        A constrained model's probabilities are not calibrated risks.
-        """
-        table = self._read(X)
-        return self._apply(self._mixture.probabilities, table)
-
-    def predict(self, X: Any, random_state: Any = None) -> np.ndarray:
-        """The likeliest class. A randomised model draws anew at each call, unless given `random_state`."""
-        probabilities = self.predict_proba(X)
-        if self._randomized_:
-            return self.classes_[draw(probabilities, np.random.default_rng(draw_seed(random_state)))]
-        return self.classes_[probabilities.argmax(axis=1)]
-
-    def snapshot_proba(self, X: Any) -> np.ndarray:
-        """Each snapshot's probabilities, with shape (snapshots, rows, classes)."""
-        table = self._read(X)
-        return self._apply(partial(snapshot_probabilities, self.snapshots_), table)
-
-    def constraint_report(
-        self, X: Any, y: Any, *, sample_weight: Any = None, sensitive_features: Any = None
-    ) -> ConstraintReport:
-        """Measure each constraint on these rows: its bound, value, 95% interval, rows and verdict.
-
-        A randomised model is measured in expectation. `to_frame(details=True)` has each group's rate.
-        """
-        table = self._read(X)
-        sample = read_sample(
-            table,
-            y,
-            self.classes_,
-            sensitive_columns=self.sensitive_columns,
-            sensitive_features=sensitive_features,
-            sample_weight=sample_weight,
+        mixes, best_ranked = self.randomized or self.selection == "shrink", self.selection == "best"
+        with threads_for(large=math.prod(inputs.learned.shape) > _THREADED):
+            trained = trainer.run(inputs, choosing, _SNAPSHOTS if mixes or best_ranked else 0)
+            decider = Decider(trained, inputs, choosing, best_ranked, inputs.seed)
+            chooser = Chooser(
+                decider, mixes, bool(self.randomized), not trainer.own or self.base_estimator is not None
+            )
+            if testing is None or self.confidence is None:
+                choice = chooser.with_margin(self.margin)
+            else:
+                choice = chooser.with_confidence(self.confidence, testing, cells)
+            self._calibration_, self._report_ = (
+                choice.outcome.calibration,
+                expectation(choice, decider, self.margin),
+            )
+        mixture = choice.outcome.mixture
+        self.snapshots_, self.snapshot_weights_, self._randomized_ = (
+            mixture.snapshots,
+            mixture.weights,
+            mixture.randomized,
         )
-        cells = Cells(Plan(None, self.constraints, sample, self.pos_label))
-        probabilities = self._apply(self._mixture.probabilities, table)
-        decisions = self._mixture.decisions(probabilities)
-        return build_report(cells, cells.measure(decisions, probabilities), decisions)
+        self.history_, self.feasible_, self._groups_ = (
+            trained.history,
+            choice.failure is None,
+            cells.rules.groups,
+        )
+        return choice.failure
+
+    def _module(self) -> Any:
+        if isinstance(self.module, str):
+            return choose("module", self.module, {"linear": partial(Network, hidden_units=0)}, Network)
+        return Network() if self.module is None else self.module
+
+    def _check_params(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}; got {getattr(self, name)!r}.")
+        if not 0 <= check_scalar(self.margin, "margin", numbers.Real) < np.inf:
+            raise ValueError(f"margin must be a number of standard errors, zero or more; got {self.margin}.")
+        for name in ("confidence", "constraint_fraction", "validation_fraction"):
+            if getattr(self, name) is not None:
+                edges = "neither" if name == "confidence" else "left"
+                check_scalar(
+                    getattr(self, name), name, numbers.Real, min_val=0, max_val=1, include_boundaries=edges
+                )

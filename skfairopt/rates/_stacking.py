@@ -1,14 +1,13 @@
-"""`base_estimator=`: another classifier's scores, as inputs for the constrained head."""
+"""A base model, whose scores the network corrects: our trees, or the user's `base_estimator`."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy import sparse
+from scipy import special
 from sklearn import get_config
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -21,89 +20,80 @@ from .._data.preprocessing import Preprocessing
 from .._data.table import Table
 from .._data.targets import class_position
 from .._measure.cells import Cells
-from .._measure.sample import Sample, inputs_of
-from .._training.features import ExpandedFeatures, Features, SparseFeatures, as_tensor, by_chunks
-from ._game.sampling import folds
+from .._measure.sample import inputs_of
+from .._training.features import (
+    ExpandedFeatures,
+    Features,
+    JoinedFeatures,
+    SparseFeatures,
+    as_tensor,
+    by_chunks,
+    compact_table,
+)
+from .._trees.forest import Forest
+from ._folds import deal
 
-_FOLDS, _ROUTED_FOLDS = 3, 5
-# The most that the error on the training rows may flatter the base model before its scores are routed.
-_FLATTERY = 0.02
+_FOLDS = 3
 
 
-@storable("rates-stack")
-@dataclass
-class Stack:
-    """Fitted copies of the base estimator, each of which left one fold out.
+class Base:
+    """Gives one logit for each class, or a single one for two."""
 
-    Their scores are averaged. If they memorise, they are `routed` instead: a hash of the row's features
-    picks the fold and the copy, so that `predict` never shows a copy a row that it learned.
-    """
-
-    models: list[Any]
-    routed: bool
-
-    def scores(self, inputs: Any, features: Features, classes: np.ndarray) -> np.ndarray:
-        if self.routed:
-            return _by_fold(self.models, inputs, _hashed_folds(features), classes)
-        return np.mean([_logits(model, inputs, classes) for model in self.models], axis=0)
-
-    def features(
+    def logits(
         self, preprocessing: Preprocessing, table: Table, features: Features, classes: np.ndarray
-    ) -> Features:
-        inputs = _base_inputs(self.models[0], preprocessing, table, features)
-        return joined(features, self.scores(inputs, features, classes))
+    ) -> np.ndarray:
+        raise NotImplementedError
 
 
-def fit_stack(
-    base: Any, preprocessing: Preprocessing, features: Features, sample: Sample, cells: Cells, seed: int
-) -> tuple[Stack, np.ndarray, np.ndarray]:
-    """The stack, each row's score from a model that did not learn it, and its score as `predict` sees it."""
-    if not is_classifier(base):
-        raise TypeError(f"base_estimator must be a scikit-learn classifier; got {base!r}.")
-    inputs, classes = _base_inputs(base, preprocessing, sample.table, features), sample.classes
-    learned, rng = cells.weights > 0, np.random.default_rng(seed)
+@storable("rates-trees")
+@dataclass
+class TreesBase(Base):
+    forest: Forest
 
-    def error(scores: np.ndarray, rows: np.ndarray) -> float:
-        decisions = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
-        return float(np.average(decisions != sample.labels, weights=cells.weights * rows))
-
-    def fit(model: Any, rows: np.ndarray) -> Any:
-        return _fit_copy(
-            model, inputs, classes[sample.labels], cells.weights, np.flatnonzero(rows & learned), seed
-        )
-
-    fold = folds(cells, learned, _FOLDS, rng)
-    if isinstance(base, FrozenEstimator):
-        scores = _logits(base, inputs, classes)
-        _refuse_memorised(
-            error(scores, learned),
-            learned.sum(),
-            lambda: error(_logits(fit(base.estimator, fold != 0), inputs, classes), fold == 0),
-        )
-        return Stack([base], False), scores, scores
-
-    models = [fit(base, fold != k) for k in range(_FOLDS)]
-    each = np.array([_logits(model, inputs, classes) for model in models])
-    unseen, seen = each[fold, np.arange(len(fold))], each.mean(axis=0)
-    if error(unseen, learned) - error(seen, learned) <= _FLATTERY:
-        return Stack(models, False), unseen, seen
-    fold = _hashed_folds(features)
-    models = [fit(base, fold != k) for k in range(_ROUTED_FOLDS)]
-    scores = _by_fold(models, inputs, fold, classes)
-    return Stack(models, True), scores, scores
+    def logits(
+        self, preprocessing: Preprocessing, table: Table, features: Features, classes: np.ndarray
+    ) -> np.ndarray:
+        return self.forest.logits(compact_table(features))
 
 
-def _refuse_memorised(seen: float, n_rows: int, retrained_error: Any) -> None:
-    """A frozen model that is nearly perfect here, and would not be on new rows, has learned these rows."""
-    if seen < 0.05 and (unseen := retrained_error()) > 4 * seen + 0.02 + 10 / n_rows:
-        raise ValueError(
-            f"The frozen base_estimator seems to have memorised these rows: its error is {seen:.1%}, but "
-            f"{unseen:.1%} on rows held out from a refit. A bound met here would not hold on new rows. Pass "
-            "it unfrozen, so that it is cross-fitted, or fit on rows that it has not seen."
-        )
+@storable("rates-estimator")
+@dataclass
+class EstimatorBase(Base):
+    model: Any
+
+    def logits(
+        self, preprocessing: Preprocessing, table: Table, features: Features, classes: np.ndarray
+    ) -> np.ndarray:
+        return logits_of_model(self.model, base_inputs(self.model, preprocessing, table, features), classes)
 
 
-def _base_inputs(base: Any, preprocessing: Preprocessing, table: Table, features: Features) -> Any:
+def cross_fitted_logits(estimator: Any, inputs: Any, cells: Cells, seed: int) -> np.ndarray:
+    """Each weighted row's logits from a copy of the estimator that did not learn it."""
+    classes, folds = (
+        cells.rules.sample.classes,
+        np.floor(_FOLDS * deal(cells, np.random.default_rng([seed, 3]))),
+    )
+    logits = np.zeros((len(folds), 1 if len(classes) == 2 else len(classes)))
+    for fold in np.unique(folds[folds >= 0]):
+        model, rows = fit_copy(estimator, inputs, cells, folds != fold, seed), np.flatnonzero(folds == fold)
+        logits[rows] = logits_of_model(model, _safe_indexing(inputs, rows), classes)
+    return logits
+
+
+def is_better(logits: np.ndarray, others: np.ndarray, cells: Cells) -> bool:
+    """Whether the first logits' log loss is lower by more than a standard error."""
+    labels = cells.labels[cells.of_row]
+    first, second = (
+        special.log_softmax(np.pad(one, ((0, 0), (cells.n_classes - one.shape[1], 0))), axis=1)[
+            np.arange(len(one)), labels
+        ]
+        for one in (logits, others)
+    )
+    gains = cells.weights * (first - second)
+    return bool(gains.sum() > np.linalg.norm(gains))
+
+
+def base_inputs(base: Any, preprocessing: Preprocessing, table: Table, features: Features) -> Any:
     """A frozen model or a Pipeline reads the raw columns; any other reads the encoded ones, without ramps."""
     if isinstance(base, FrozenEstimator):
         return inputs_of(base, table)
@@ -122,7 +112,10 @@ def _base_inputs(base: Any, preprocessing: Preprocessing, table: Table, features
     return by_chunks(lambda x: x[:, plain], features).cpu().numpy()
 
 
-def _fit_copy(base: Any, inputs: Any, y: np.ndarray, weights: np.ndarray, rows: np.ndarray, seed: int) -> Any:
+def fit_copy(base: Any, inputs: Any, cells: Cells, chosen: Any, seed: int) -> Any:
+    """A copy of the estimator, fitted on the `chosen` rows that have weight."""
+    weights, y = cells.weights, cells.rules.sample.classes[cells.labels[cells.of_row]]
+    rows = np.flatnonzero(chosen & (weights > 0))
     if len(np.unique(y[rows])) < 2:
         raise ValueError("There are too few distinct rows of each class to cross-fit base_estimator.")
     model = clone(base)
@@ -141,7 +134,7 @@ def _fit_copy(base: Any, inputs: Any, y: np.ndarray, weights: np.ndarray, rows: 
     return model.fit(_safe_indexing(inputs, rows), y[rows], **options)
 
 
-def _logits(model: Any, inputs: Any, classes: np.ndarray) -> np.ndarray:
+def logits_of_model(model: Any, inputs: Any, classes: np.ndarray) -> np.ndarray:
     """One score for each class, or a single one for two. A class that the model never saw scores low."""
     if hasattr(model, "predict_proba"):
         known = np.log(np.clip(model.predict_proba(inputs), 1e-3, 1))
@@ -157,42 +150,7 @@ def _logits(model: Any, inputs: Any, classes: np.ndarray) -> np.ndarray:
     )
 
 
-def _by_fold(models: list[Any], inputs: Any, fold: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    scores = np.empty((len(fold), 1 if len(classes) == 2 else len(classes)))
-    for k in np.unique(fold):
-        rows = np.flatnonzero(fold == k)
-        scores[rows] = _logits(models[k], _safe_indexing(inputs, rows), classes)
-    return scores
-
-
-def _hashed_folds(features: Features) -> np.ndarray:
-    """A fold for each row that depends on its features alone, bit for bit."""
-    values = features.compact if isinstance(features, ExpandedFeatures) else features
-    matrix = (
-        values.matrix if isinstance(values, SparseFeatures) else sparse.csr_array(values.flatten(1).numpy())
-    )
-    bits = matrix.data.view(np.uint32).astype(np.uint64)
-    mixed = pd.util.hash_array(bits | (matrix.indices.astype(np.uint64) << np.uint64(32))) * (
-        matrix.data != 0
-    )
-    totals = np.append(np.uint64(0), mixed.cumsum())[matrix.indptr]
-    return (np.diff(totals) % np.uint64(_ROUTED_FOLDS)).astype(np.intp)
-
-
 def joined(features: Features, scores: np.ndarray) -> Features:
     """The features followed by the scores. Sparse or many-dimensional features are left out."""
-    extra = as_tensor(scores)
-    if isinstance(features, ExpandedFeatures):
-        split = features.compact.shape[1]
-
-        def expand(compact: torch.Tensor) -> torch.Tensor:
-            return torch.cat([features.expand(compact[:, :split]), compact[:, split:]], dim=1)
-
-        return ExpandedFeatures(
-            torch.cat([features.compact, extra], dim=1), expand, features.shape[1] + extra.shape[1]
-        )
-    return (
-        torch.cat([features, extra], dim=1)
-        if isinstance(features, torch.Tensor) and features.ndim == 2
-        else extra
-    )
+    dense = len(features.shape) == 2 and not isinstance(features, SparseFeatures)
+    return JoinedFeatures(features, as_tensor(scores)) if dense else as_tensor(scores)

@@ -12,7 +12,7 @@ METHODS = ["rates", "cfair", "ocbnn", "l2o"]
 LAYERS = [
     ["exceptions", "_core"],
     ["_training"],
-    ["_data"],
+    ["_data", "_trees"],
     ["_measure"],
     [*METHODS, "datasets"],
     ["metrics"],

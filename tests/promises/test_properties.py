@@ -76,7 +76,7 @@ def test_rates_equal_a_count_of_the_rows_and_weights_are_repeats(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_what_fit_returns_is_feasible(seed):
     rng = np.random.default_rng(seed)
-    n_rows, n_groups = rng.integers(200, 500), rng.integers(2, 4)
+    n_rows, n_groups = rng.integers(1000, 1500), rng.integers(2, 4)
     group, x = rng.integers(n_groups, size=n_rows), rng.normal(size=(n_rows, 2))
     X = pd.DataFrame({"a": x[:, 0], "b": x[:, 1] + group, "group": group})
     y = (2 * x[:, 0] + group + rng.logistic(size=n_rows) > rng.uniform(0, 2)).astype(int)
@@ -113,6 +113,6 @@ def test_a_prediction_ignores_row_order_and_batch_size(kind, fitted):
 def test_a_prediction_ignores_the_names_of_the_labels(kind, names, fitted):
     (X, y), renamed = rows_for(kind), dict(zip(["no", "yes"], names, strict=True))
     model = make(kind).set_params(**({"constraints__classes": [names[0]]} if kind == "classifier" else {}))
-    model.fit(X, y.map(renamed))
+    model.set_params(**({"pos_label": names[1]} if kind == "rates" else {})).fit(X, y.map(renamed))
     np.testing.assert_array_equal(model.predict_proba(X), fitted(kind).predict_proba(X))
     assert model.predict(X).tolist() == [renamed[label] for label in fitted(kind).predict(X)]

@@ -17,6 +17,7 @@ from promises.models import KINDS, PREDICTIVE, make, output, rows_for
 from sklearn.base import clone
 
 from skfairopt._core import estimator
+from skfairopt.rates import Network
 
 pytestmark = unmixed
 HERE = Path(__file__).parent
@@ -100,7 +101,7 @@ def found_in(saved, values):
 
 
 @pytest.mark.parametrize("kind", PREDICTIVE)
-def test_no_row_or_rare_category_is_saved(kind, fitted):
+def test_no_row_or_rare_category_is_saved(kind):
     X, y = rows_for(kind, 1000)
     X["name"] = [f"Person {row}" for row in range(len(X))]
     X.loc[:8, "job"] = "lighthouse keeper"
@@ -112,11 +113,26 @@ def test_no_row_or_rare_category_is_saved(kind, fitted):
     assert found_in(saved, income) == 0
     assert found_in(saved, (income - income.mean()) / income.std()) == 0
     assert kind != "regressor" or found_in(saved, y) == 0
-    # Nothing that grows with the rows: 800 more of them would take 3,200 bytes a column.
-    assert len(saved) < len(pickle.dumps(fitted(kind))) + 3200
+
+
+@pytest.mark.parametrize("kind", PREDICTIVE)
+def test_nothing_saved_grows_with_the_rows_but_the_trees(kind):
+    model = make(kind).set_params(**({"module": Network(trees=False)} if kind == "rates" else {}))
+    few, many = (len(pickle.dumps(model.fit(*rows_for(kind, n_rows)))) for n_rows in (200, 1000))
+    assert many < few + 3200  # what 800 more rows would take for each column
 
 
 def test_no_signal_is_saved(fitted):
     signals = rows_for("solver")[0]
     fitted("solver").solve(signals)
     assert found_in(pickle.dumps(fitted("solver")), signals.ravel()) == 0
+
+
+def test_a_format_1_model_keeps_its_positive_class_and_says_what_it_lacks():
+    model = pickle.loads((HERE / "format_1" / "rates_named_labels.pickle").read_bytes())
+    X, y = rows_for("rates", 300)
+    assert model.pos_label == "refused"
+    assert model.constraint_report(X, y.map({"no": "granted", "yes": "refused"})).met
+    for call in (model.constraint_report, lambda: model.predict_risk(X)):
+        with pytest.raises(ValueError, match="release"):
+            call()

@@ -44,7 +44,7 @@ def by_group(metric, predicted, groups, **options):
     ],
 )
 def test_named_gaps(kind, audited):
-    model = fit(kind(max_gap=0.01))
+    model = fit(kind(max_gap=0.01), margin=0)
     predicted = model.predict(X.drop(columns="sex")) == "yes"
     gaps = [by_group(metric, predicted, X.sex).difference() for metric in audited]
     assert max(gaps) <= 0.01
@@ -93,11 +93,11 @@ def test_weights_and_pos_label():
 
 
 def test_a_randomised_mixture_holds_in_expectation():
-    model = fit(r.EqualizedOdds(max_gap=0.001), randomized=True)
+    model = fit(r.EqualizedOdds(max_gap=0.0001), randomized=True)
     chances = model.predict_proba(X)[:, 1]
     for label in (True, False):
-        assert np.ptp(pd.Series(chances)[label == TRUTH].groupby(X.sex).mean()) <= 0.001
-    assert 1 < len(model.snapshots_) <= 3
+        assert np.ptp(pd.Series(chances)[label == TRUTH].groupby(X.sex).mean()) <= 0.0001
+    assert 1 < len(model.snapshots_) <= 5  # one more than its four inequalities
     np.testing.assert_allclose(chances, model.snapshot_weights_ @ model.snapshot_proba(X).argmax(axis=2))
     row = int(np.abs(chances - 0.5).argmin())
     copies = X.iloc[[row] * 4000]
@@ -116,7 +116,7 @@ def test_deterministic_selections(selection):
 
 
 def test_best_recall_at_a_precision_floor_matches_a_tuned_threshold():
-    model = fit(r.precision() >= 0.7, objective=1 - r.recall())
+    model = fit(r.precision() >= 0.7, objective=1 - r.recall(), margin=0)
     assert metrics.precision_score(y, model.predict(X), pos_label="yes") >= 0.7
     new_X, new_y = people(20_000, seed=1)
     truth, predicted = new_y == "yes", model.predict(new_X) == "yes"
@@ -130,10 +130,13 @@ def test_best_recall_at_a_precision_floor_matches_a_tuned_threshold():
 
 
 def test_an_f_score_objective_beats_the_plain_model_on_rare_labels():
-    rare = TRUTH & (X.age < 35)
-    rare &= np.random.default_rng(0).random(len(X)) < 0.5
-    tuned, plain = (fit(None, y=rare, objective=goal).predict(X) for goal in (-r.f_score(2), None))
-    assert metrics.fbeta_score(rare, tuned, beta=2) > metrics.fbeta_score(rare, plain, beta=2) + 0.2
+    def rare_labels(X, y):
+        return (y == "yes") & (X.age < 35) & (np.random.default_rng(0).random(len(X)) < 0.5)
+
+    new_X, new_y = people(20_000, seed=1)
+    models = (fit(None, y=rare_labels(X, y), objective=goal) for goal in (-r.f_score(2), None))
+    tuned, plain = (metrics.fbeta_score(rare_labels(new_X, new_y), m.predict(new_X), beta=2) for m in models)
+    assert tuned > plain + 0.2
 
 
 def test_a_worst_group_objective():
@@ -144,16 +147,23 @@ def test_a_worst_group_objective():
     def worst(model):
         return (model.predict(new_X) != new_y).groupby([new_X.sex, new_y]).mean().max()
 
-    assert worst(fit(None, objective=goal)) < worst(fit(None)) - 0.07
+    tables = people(), people(seed=2), people(seed=4)
+    assert (
+        np.mean([worst(fit(None, *rows)) - worst(fit(None, *rows, objective=goal)) for rows in tables]) > 0.07
+    )
 
 
 @pytest.mark.parametrize("metric", [r.precision_at_recall(0.9), r.recall_at_precision(0.9)], ids=repr)
 def test_predict_runs_at_the_objectives_operating_point(metric):
-    predicted = fit(None, objective=-metric).predict(X) == "yes"
-    pair = [metrics.recall_score(TRUTH, predicted), metrics.precision_score(TRUTH, predicted)]
+    model, (new_X, new_y) = (
+        fit(None, *people(6000), objective=-metric, max_epochs="auto", margin=0),
+        people(20_000, seed=1),
+    )
+    truth, predicted = new_y == "yes", model.predict(new_X) == "yes"
+    pair = [metrics.recall_score(truth, predicted), metrics.precision_score(truth, predicted)]
     held, gained = pair if metric.name == "precision_at_recall" else pair[::-1]
-    assert 0.9 <= held < 0.93
-    assert gained > 0.35
+    assert held == pytest.approx(0.9, abs=0.015)
+    assert gained > 0.3
 
 
 def test_ranking_metrics_are_reported_as_scikit_learn_computes_them():
@@ -226,7 +236,7 @@ def test_a_group_too_small_for_the_bound_is_named_and_can_be_pooled():
     few = X.assign(
         race=X.race.mask(X.index.isin([*y[y == "yes"].index[:1], *y[y == "no"].index[:1]]), "tiny")
     )
-    with pytest.raises(InfeasibleError, match=r"tiny \(1 row.*Pool.*randomized=True"):
+    with pytest.raises(InfeasibleError, match=r"group tiny rests on 1.*Pool"):
         fit(r.EqualizedOdds(max_gap=0.01), few, sensitive_columns="race", max_epochs=10)
     pooled = fit(r.EqualizedOdds(max_gap=0.05), few, sensitive_columns=Pool("race", ["tiny"], into="c"))
     assert set(pooled.constraint_report(few, y).to_frame(details=True)["group"]) == {"a", "b", "c"}

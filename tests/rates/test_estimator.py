@@ -219,7 +219,8 @@ def test_the_report_escapes_names_and_never_counts_undefined_as_met():
     row = report.to_frame().iloc[0]
     assert row["low"] <= row["value"] <= 0.1 < row["high"] and row["rows"] == (y == "yes").sum()
     rows = (X.sex == "male") | (y == "no")
-    assert fitted.constraint_report(named[rows], y[rows]).to_frame()["verdict"].tolist() == ["undefined"]
+    assert fitted.constraint_report(named[rows], y[rows]).rows[0]["verdict"] == "too few rows to tell"
+    assert not fitted.constraint_report(named[rows], y[rows]).met
 
 
 SHUFFLED = X.sex.sample(frac=1, random_state=0)
@@ -248,6 +249,14 @@ SHUFFLED = X.sex.sample(frac=1, random_state=0)
         ({}, {"y": ["no"] * len(X)}, "one class"),
         ({"sensitive_columns": None}, {"sensitive_features": X.sex[1:]}, "has 599"),
         ({"sensitive_columns": None}, {"sensitive_features": SHUFFLED}, "index of sensitive_features"),
+        ({"constraints": r.false_positive_rate() <= 5}, {}, "write 5% as 0.05"),
+        ({"constraints": r.EveryGroup(r.recall(), at_least=80)}, {}, "write 5% as 0.05"),
+        ({"constraints": r.RateConstraint(r.recall(), "=<", 0.3)}, {}, "relation must be one of"),
+        ({"constraints": r.recall(weight="skill") >= 0.5}, {}, "weight='skill' must give finite numbers"),
+        ({"constraints": r.recall(weight="income") >= 0.5, "confidence": 0.9}, {}, "no exact test"),
+        ({"cluster_column": "skill"}, {}, "cluster column 'skill' has .* missing"),
+        ({"margin": -1}, {}, "margin must be"),
+        ({}, {"y": np.arange(600) // 5}, "120 classes; the limit is 100"),
         ({"game": "chess"}, {}, "game must be one of"),
     ],
 )

@@ -33,7 +33,7 @@ def lines_of(ax):
 def test_recall_reaches_its_floor_and_goes_little_further():
     free, bounded = (figures_in(ax.get_title())[-2:] for ax in run("rates/recall").axes)
     assert free[0] < 0.75
-    assert 0.9 <= bounded[0] < 0.93
+    assert 0.9 <= bounded[0] < 0.96  # the margin on 160 positives is about 0.04
     assert free[1] < bounded[1] < 0.35
 
 
@@ -87,10 +87,10 @@ def test_the_cap_lowers_the_error_on_mirrored_digits():
     assert new[1][1] < new[0][1] - 0.05
 
 
-def test_the_demo_names_its_data_and_closes_the_gap(capsys):
+def test_the_demo_names_its_data_and_foresees_the_test_rows(capsys):
     before, after = run("demo").to_dict("records")
-    assert after["training gap"] <= 0.02 < 0.1 < before["training gap"]
+    assert after["training gap"] <= 0.05 < 0.1 < before["training gap"]
     assert after["test error"] < before["test error"] + 0.06
     printed = capsys.readouterr().out
-    assert "generated" in printed
-    assert printed.count(f"{after['training gap']:.4f}") >= 2  # the report agrees with the demo's own count
+    assert "generated" in printed and "What to expect on new rows" in printed
+    assert printed.count(f"{after['test gap']:.4f}") >= 2  # the report agrees with the demo's own count

@@ -5,6 +5,7 @@ import pytest
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 
 from skfairopt import RateConstrainedClassifier
 from skfairopt import rates as r
@@ -31,7 +32,7 @@ def fit(constraints, rows, **params):
     ids=str,
 )
 def test_a_recall_floor_on_rare_positives_carries_over(params):
-    model = fit(r.recall() >= 0.9, RARE, **params)
+    model = fit(r.recall() >= 0.9, RARE, margin=0, **params)
     X, y = NEW_RARE
     predicted = model.predict(X, random_state=0)
     assert model.constraint_report(*RARE).met
@@ -48,17 +49,27 @@ def test_a_false_positive_cap_on_a_small_table_carries_over():
 
 def test_training_for_pr_auc_on_rare_positives_keeps_up_with_logistic_regression():
     X, y = NEW_RARE
-    ours, theirs = (
-        metrics.average_precision_score(y, model.predict_proba(X)[:, 1])
-        for model in (fit(None, RARE, objective=1 - r.pr_auc()), LogisticRegression().fit(*RARE))
-    )
+    tables = (table(4000, shift=6.5, seed=seed) for seed in (0, 2, 3))
+    pairs = [(fit(None, rows, objective=1 - r.pr_auc()), LogisticRegression().fit(*rows)) for rows in tables]
+    precisions = [
+        [metrics.average_precision_score(y, m.predict_proba(X)[:, 1]) for m in pair] for pair in pairs
+    ]
+    ours, theirs = np.mean(precisions, axis=0)
     assert ours > 0.75 * theirs
 
 
 def test_bounds_that_only_memorising_meets_are_refused():
     # The best possible classifier has a recall and a precision of about 0.79.
+    rules = [r.recall() >= 0.87, r.precision() >= 0.87]
+    with pytest.raises(InfeasibleError, match="misses the bound"):
+        fit(rules, SMALL)
     with pytest.raises(InfeasibleError, match="only by memorising"):
-        fit([r.recall() >= 0.87, r.precision() >= 0.87], SMALL)
+        fit(
+            rules,
+            SMALL,
+            base_estimator=KNeighborsClassifier(3, weights="distance"),
+            module=r.Network(0, 100.0),
+        )
 
 
 def test_a_straight_boundary_costs_little_against_logistic_regression():

@@ -71,7 +71,7 @@ def play(problem, multipliers, inputs=X, steps=400, judge=None):
 
 
 def linear(constraints=None, **options):
-    options = {"module": "linear", "preprocessor": "passthrough", "random_state": 0} | options
+    options = {"module": "linear", "preprocessor": "passthrough", "margin": 0, "random_state": 0} | options
     return RateConstrainedClassifier(constraints, **options)
 
 
@@ -205,6 +205,7 @@ def test_each_rate_keeps_its_own_losses():
 
 def test_the_estimator_trains_on_the_losses_it_is_given():
     options = {"module": single_layer, "batch_size": 400, "max_epochs": 300, "learning_rate": 0.05}
+    options["constraint_fraction"] = 0
     model = linear(HINGE_MISSES <= 0.25, objective=HINGE_ERROR, **options).fit(X, y)
     weights, price = hinge_program(cap=0.25)
     least = np.maximum(0, 1 - (2 * y - 1) * (with_ones(X) @ weights)).mean()

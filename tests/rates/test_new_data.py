@@ -16,10 +16,11 @@ from sklearn.svm import LinearSVC
 
 from skfairopt import RateConstrainedClassifier, datasets
 from skfairopt import rates as r
-from skfairopt._measure.checks import Spread
+from skfairopt._measure.bounds import Spread
 from skfairopt._measure.counts import clopper_pearson
-from skfairopt._measure.forms import Form, Measured
+from skfairopt._measure.formulas import Formula, Measured
 from skfairopt.exceptions import InfeasibleError
+from skfairopt.rates._decide.confidence import worst_excess
 
 X, y = people(3000)
 NEW_X, NEW_Y = people(30_000, seed=1)
@@ -58,12 +59,6 @@ def test_a_head_on_a_base_estimator(base):
     assert gap(model, NEW_X[:8000], NEW_Y[:8000]) < 0.07
     assert 0.74 < model.score(X, y) < model.score(NEW_X, NEW_Y) + 0.03
     assert (model.predict(X[:50]) == model.predict(X)[:50]).all()
-
-
-def test_a_frozen_model_that_memorised_the_rows_is_refused():
-    forest = FrozenEstimator(pipeline(RandomForestClassifier(20, random_state=0)).fit(X, y))
-    with pytest.raises(ValueError, match="memorised these rows"):
-        fit(r.EqualizedOdds(max_gap=0.03), base_estimator=forest)
 
 
 def test_noise_columns_are_not_used_to_memorise():
@@ -118,7 +113,7 @@ def test_the_tested_rows_take_no_part_in_training():
 
     seen = []
     fit(r.recall() >= 0.5, confidence=0.9, base_estimator=Witness())
-    assert sum(seen) / 2 == pytest.approx(0.7 * len(X), rel=0.05)
+    assert max(seen) == pytest.approx(0.7 * len(X), rel=0.05)
 
 
 @pytest.mark.parametrize(("n", "rate"), [(20, 0.1), (50, 0.5), (200, 0.97)])
@@ -160,9 +155,9 @@ def test_communities_is_not_memorised(data_folder):
 
 @pytest.mark.parametrize("relation, bound", [("<=", 0.6), (">=", 0.3)])
 def test_by_enumeration_a_parity_on_its_bound_rarely_passes_the_test(relation, bound):
-    check, sizes = Spread("", 0, [Form({0: 1.0}), Form({1: 1.0})], relation, bound), np.array([14, 20])
+    check, sizes = Spread("", 0, [Formula({0: 1.0}), Formula({1: 1.0})], relation, bound), np.array([14, 20])
     counts = np.array(list(np.ndindex(*sizes + 1)))
-    passes = [check.worst_excess(Measured(hits / sizes, sizes), 0.1) <= 0 for hits in counts]
+    passes = [worst_excess(check, Measured(hits / sizes), sizes, 0.1) <= 0 for hits in counts]
     larger = np.linspace(check.allowance, 1, 50)
     rates = np.column_stack([larger, check.slope * larger - check.allowance])
     chances = binom.pmf(counts, sizes, np.vstack([rates, rates[:, ::-1]])[:, None]).prod(axis=2) @ passes

@@ -1,197 +1,230 @@
-"""Make the deterministic rule feasible by a small change to the last layer.
+"""Choose how much of each direction to add to each class's score.
 
-Each round, a linear program on the rates' smoothed slopes proposes a direction. Along it, rows change
-class at known points, so sorting them gives the exact rates on every stretch of the line.
+Newton steps on the rates' smoothed slopes propose a line, and exact counts along it choose the point.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
+from scipy import linalg, optimize, sparse
 
+from ..._measure.bounds import Bound
 from ..._measure.cells import Cells
-from ..._measure.checks import TOLERANCE, Check
-from ..._measure.forms import Form, Measured
-from .._game.program import Program
-from .directions import Directions
+from ..._measure.formulas import Formula, Measured
+from ..._measure.inequalities import Inequalities
+from ..._measure.intervals import Estimates
 
-_ROUNDS, _PATIENCE = 80, 4
-_REACH = 3.0  # how far past the proposed step to look
-_CLEARANCE = 2e-5  # no score may stop nearer than this to a tie, or rounding could flip it
-_MOST_POINTS = 400
+_ROUNDS, _PATIENCE = 60, 3
+_DISTANCES = np.linspace(0, 2, 41, dtype=np.float32)  # along a line, in Newton steps
+_MET = 1e-16  # a shortfall this small is only the room left for rounding
+_STIFFNESS = 3.0  # a miss of one standard error costs as much as moving every logit this far
+_NOISY_ROWS = 100  # with so few near the boundary, half of the objective's slope is taken for noise
 
 
-class Search:
-    """`position` holds the amount of each direction. `visited` has (position, rates) of points passed."""
+@dataclass
+class View:
+    """Scores (classes, rows) and directions (directions, rows), on the rows that have weight in `cells`."""
 
-    def __init__(self, directions: Directions, cells: Cells, rng: np.random.Generator) -> None:
-        self.directions, self.cells, self.rng = directions, cells, rng
-        self.visited: list[tuple[np.ndarray, np.ndarray]] = []
-        self._rows = np.arange(len(cells.of_row))
-        self._go(np.zeros(len(directions.moves)))
+    cells: Cells
+    scores: np.ndarray
+    directions: np.ndarray
 
-    def _go(self, position: np.ndarray) -> None:
-        self.position = position
-        scores = self.directions.scores + self.directions.move(position)
-        self.decisions = _first_best(scores)
-        self.leads = scores[self.decisions, self._rows] - scores
-        self.leads[self.decisions, self._rows] = np.inf
+    def at(self, amounts: np.ndarray) -> np.ndarray:
+        return self.scores + amounts.astype(np.float32) @ self.directions
+
+    def measure(self, amounts: np.ndarray) -> Measured:
+        return self.cells.from_tallies(self.cells.tally(first_best(self.at(amounts))))
+
+
+@dataclass
+class Demand:
+    """Bounds to meet on a view, with `margin` standard errors of room."""
+
+    view: View
+    bounds: list[Bound]
+    margin: float
+
+    def tightened(self, decisions: np.ndarray, measured: Measured) -> list[Bound]:
+        estimates = (
+            Estimates(self.view.cells, decisions, np.zeros((len(decisions), 2))) if self.margin else None
+        )
+        return [part for bound in self.bounds for part in bound.tightened(measured, estimates, self.margin)]
+
+
+def shortfall(bounds: list[Bound], measured: Measured) -> np.ndarray:
+    each = (np.nan_to_num(bound.shortfall(measured), nan=1.0) for bound in bounds)
+    return sum(each, np.zeros(measured.rates.shape[:-1]))
+
+
+class _Point:
+    """A demand at some amounts."""
+
+    def __init__(self, demand: Demand, amounts: np.ndarray) -> None:
+        self.view, self.cells, self.scores = demand.view, demand.view.cells, demand.view.at(amounts)
+        self.decisions = first_best(self.scores)
         self.tally = self.cells.tally(self.decisions)
         self.measured = self.cells.from_tallies(self.tally)
+        self.bounds = demand.tightened(self.decisions, self.measured)
+        self.miss = float(shortfall(self.bounds, self.measured))
 
-    def run(self, objective: Form, checks: list[Check], *, polish: bool) -> bool:
-        """Move to a point that meets the checks, or the closest one seen; say which.
+    def misses_along(self, step: np.ndarray) -> np.ndarray:
+        move = step.astype(np.float32) @ self.view.directions
+        # A row that has the same class at both ends of the line has it all the way.
+        rows = np.flatnonzero(first_best(self.scores + _DISTANCES[-1] * move) != self.decisions)
+        scores, move = self.scores[:, rows], move[:, rows]
+        tallies = np.array([self.cells.tally(first_best(scores + t * move), rows) for t in _DISTANCES])
+        return shortfall(self.bounds, self.cells.from_tallies(self.tally + tallies - tallies[0]))
 
-        With `polish`, go on while the objective improves by more than chance would explain.
-        """
-        goal = _Goal(objective, checks, self.cells, self.decisions, self.tally)
-        program = Program(objective, checks)
-        best, best_rank = self.position, goal.rank(self.measured, 0.0)
-        price, boldness, stale = 1.0, 1.0, 0
-        for turn in range(_ROUNDS):
-            if best_rank[0] == 0 and (not polish or stale >= _PATIENCE):
-                break
-            # Some rounds aim only at the checks, well inside them: with many, one always slips otherwise.
-            caution = (1.0, 3.0, 9.0)[turn % 3] if best_rank[0] > 0 and turn > 2 else 1.0
-            step = self._propose(program, price, boldness, caution, jitter=stale > 2 and turn % 2 == 1)
-            distances, tallies, changed = self._line(step, goal.first_decisions)
-            measured = self.cells.from_tallies(tallies)
-            costs, misses = goal.cost(measured, changed), goal.miss(measured, tallies)
-            points = self.position + distances[:, None] * step
-            self.visited += [(points[at], measured.rates[at]) for at in self.rng.choice(len(points), 6)]
-
-            leader = np.lexsort((costs, misses))[0]
-            stale += 1
-            if (misses[leader], costs[leader]) < best_rank:
-                best, best_rank, stale = points[leader], (misses[leader], costs[leader]), 0
-            chosen = (costs + price * misses).argmin()
-            if chosen == 0 and misses[0] > 0 and stale % 8 == 7:
-                chosen = self.rng.integers(len(points)) // 2  # stuck: step out of the hollow
-            boldness = boldness * 2 % 15 if distances[chosen] > 2 or chosen == 0 else max(0.25, boldness / 2)
-            price = min(1e3, price * 1.5) if misses[chosen] > 0 else price
-            self._go(points[chosen])
-        self._go(best)
-        return best_rank[0] == 0
-
-    def _slopes(self) -> tuple[np.ndarray, float]:
-        """Each rate's slope along each direction, from the rows near a tie; and how near that is."""
-        cells, moves = self.cells, self.directions.moves
-        nearest = self.leads.min(axis=0)
-        some = nearest[:: max(1, len(nearest) // 20_000)]
-        width = max(1e-3, float(np.quantile(some, np.clip(100 / len(some), 0.03, 0.15))))
-        closest = np.full(cells.size, np.inf, dtype=nearest.dtype)
-        np.minimum.at(closest, cells.of_row, nearest)
-        closest = np.minimum.reduceat(closest[cells.members.indices], cells.members.indptr[:-1])
-        widths = cells.greatest(closest).clip(min=width)[cells.of_row]  # a rare rate may have no row nearby
-        rows = np.flatnonzero(nearest <= 3 * widths)
-        density = cells.weights[rows] * np.exp(-nearest[rows] / widths[rows]) / (2 * widths[rows])
-        now, rival = self.decisions[rows], self.leads[:, rows].argmin(axis=0)
-        if moves.shape[1] == 1:
-            gains = moves[:, 0, rows] * (rival - now)
-        else:
-            gains = moves[:, rival, rows] - moves[:, now, rows]
-        places = cells.of_row[rows] * cells.n_classes
-        entries = (np.append(places + rival, places + now), np.tile(np.arange(len(rows)), 2))
-        flows = sparse.csr_array((np.append(density, -density), entries), (len(self.tally), len(rows)))
-        return (cells.hits @ flows) @ gains.T / cells.totals[:, None], width
-
-    def _propose(
-        self, program: Program, price: float, boldness: float, caution: float, jitter: bool
-    ) -> np.ndarray:
-        """Minimise the objective, plus the price of the violations, plus a little for the step's size."""
-        slopes, width = self._slopes()
-        if jitter:
-            slopes = slopes * self.rng.normal(1, 0.4, slopes.shape)
-        matrix, constants = program.tangent(self.measured)
-        values, slopes = matrix @ self.measured.rates + constants, matrix @ slopes
-        by_variable, n_rows = program.variable_matrix(), len(values) - 1
-        toll = 0.002 * np.ones(slopes.shape[1])
-        gain = slopes[0] / caution**2
-        cost = [toll + gain, toll - gain, by_variable[[0]].toarray()[0], np.full(n_rows, price)]
-        cost[3] = np.where(np.array(program.owners[1:]) < 0, 1e3, cost[3])  # these rows define the objective
-        rows = sparse.hstack([sparse.csr_array(np.hstack([slopes, -slopes])), by_variable], format="csr")[1:]
-        bounds = [(0, boldness * width)] * 2 * len(toll) + [(None, None)] * by_variable.shape[1]
-        # Aim a little inside, since the slopes are estimates.
-        result = linprog(
-            np.concatenate(cost),
-            sparse.hstack([rows, -sparse.eye_array(n_rows)]),
-            -values[1:] - 0.3 * caution * abs(matrix[1:]) @ (1 / self.cells.rows),
-            bounds=bounds + [(0, None)] * n_rows,
+    def linearised(self, objective: Formula | None, width: float) -> "_Linear":
+        """Slopes from the rows within a few `width`s of a tie."""
+        cells, everyone = self.cells, np.arange(len(self.decisions))
+        leads = self.scores[self.decisions, everyone] - self.scores
+        leads[self.decisions, everyone] = np.inf
+        nearest = leads.min(axis=0)
+        rows = np.flatnonzero((nearest < 6 * width) & (cells.weights > 0))
+        closeness, now, second = (
+            np.cosh(nearest[rows] / (2 * width)) ** -2,
+            self.decisions[rows],
+            first_best(-leads[:, rows]),
         )
-        step = np.subtract(*result.x[: 2 * len(toll)].reshape(2, -1)) if result.success else 0 * toll
-        if jitter or not step.any():
-            step += self.rng.normal(size=len(step)) * 0.3 * (np.sqrt(np.mean(step**2)) or width)
-        return step
-
-    def _line(
-        self, step: np.ndarray, first_decisions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Distances along `step`, from zero; the tally at each, and how many rows differ from the first."""
-        cells, move = self.cells, self.directions.move(step)
-        closing = move - move[self.decisions, self._rows]
-        rows = np.flatnonzero((self.leads < _REACH * closing).any(axis=0))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ties = np.where(
-                closing[:, rows] > 0, self.leads[:, rows] / closing[:, rows].astype(float), np.inf
-            )
-        order = ties.min(axis=0).argsort()
-        rows, rival, ties = rows[order], ties.argmin(axis=0)[order], ties.min(axis=0)[order]
-        # Stretch i lies after row i's tie. Equal rows tie together and leave no stretch between them.
-        blur = _CLEARANCE / closing[rival, rows]
-        lows, highs = ties + blur, np.append((ties - blur)[1:], _REACH)[: len(ties)]
-        stretches = np.flatnonzero(lows < highs)
-        most = int(np.clip(10**6 // len(self.tally), 30, _MOST_POINTS))
-        if len(stretches) > most:
-            stretches = stretches[
-                np.unique((np.linspace(0, 1, most) ** 1.5 * (len(stretches) - 1)).astype(int))
+        density = (cells.layer_weights(rows) * closeness / (4 * width)).ravel()
+        places, each = (
+            cells.slots(rows) * cells.n_classes,
+            np.tile(np.arange(len(rows)), 2 * len(cells.scales) + 2),
+        )
+        entries = np.append(density, -density), (np.append(places + second, places + now), each)
+        by_row = cells.hits @ sparse.csr_array(entries, (len(self.tally), len(rows)))
+        by_row = sparse.diags_array(1 / cells.totals.clip(min=1e-300)) @ by_row
+        classes = np.arange(cells.n_classes)[:, None]
+        gains, directions = (second == classes) * 1.0 - (now == classes), self.view.directions[:, rows].T
+        slopes = np.hstack(
+            [
+                by_row[:, moved] @ (gain[moved, None] * directions[moved])
+                for gain in gains
+                for moved in [np.flatnonzero(gain)]
             ]
-
-        point = 1 + np.searchsorted(stretches, np.arange(len(rows)))
-        size = (len(stretches) + 2, len(self.tally))
-        places, weights = point * size[1] + cells.of_row[rows] * cells.n_classes, cells.weights[rows]
-        now, first = self.decisions[rows], first_decisions[rows]
-        flows = np.bincount(
-            np.append(places + rival, places + now), np.append(weights, -weights), np.prod(size)
         )
-        tallies = self.tally + flows.reshape(size)[:-1].cumsum(axis=0)
-        changes = np.bincount(point, (rival != first) * 1.0 - (now != first), size[0])[:-1].cumsum()
-        distances = np.append(0, (lows + highs)[stretches] / 2)
-        return distances, tallies, changes + np.count_nonzero(self.decisions != first_decisions)
 
-
-class _Goal:
-    """How good a point is: first by how much it misses the checks, then by its cost."""
-
-    def __init__(
-        self, objective: Form, checks: list[Check], cells: Cells, decisions: np.ndarray, tally: np.ndarray
-    ) -> None:
-        self.objective, self.checks, self.cells = objective, checks, cells
-        self.first_decisions, self.first_tally = decisions, tally
-        # Constants meet every parity, so the search must not drift towards one.
-        self.least_minority = 0.25 * self._minority(tally) if all(check.compares for check in checks) else 0.0
-
-    def _minority(self, tallies: np.ndarray) -> np.ndarray:
-        by_class = tallies.reshape(*tallies.shape[:-1], -1, self.cells.n_classes).sum(axis=-2)
-        return 1 - by_class.max(axis=-1) / by_class.sum(axis=-1)
-
-    def miss(self, measured: Measured, tallies: np.ndarray) -> np.ndarray:
-        total = np.maximum(0, self.least_minority - self._minority(tallies)) * 10
-        for check in self.checks:
-            excess = np.nan_to_num(check.shortfall(measured), nan=1.0)
-            total += np.where(excess > TOLERANCE, excess, 0)
-        return total
-
-    def cost(self, measured: Measured, changed: np.ndarray | float) -> np.ndarray:
-        # Changing k rows gains about √k errors by luck alone.
-        cost = np.nan_to_num(self.objective.value(measured), nan=1e3) + np.sqrt(changed) / len(
-            self.first_decisions
+        system = Inequalities(objective, self.bounds)
+        measured = Measured(np.nan_to_num(self.measured.rates))
+        matrix, constants = system.tangent(measured, cells)
+        sizes, counts = abs(matrix), cells.counts.clip(min=1e-12)
+        return _Linear(
+            values=matrix @ measured.rates + constants,
+            slopes=np.hstack([matrix @ slopes, system.variable_matrix().toarray()]),
+            grain=sizes @ (1 / counts),
+            errors=sizes @ (0.5 / np.sqrt(counts)),
+            curvature=(sizes @ abs(by_row).sum(axis=1))[np.array(system.owners) < 0].max(),
+            n_near=closeness.sum(),
+            overlaps=directions.T * closeness @ directions / max(closeness.sum(), 1),
         )
-        # Exactly on a bound, another program's rounding could find it broken.
-        return cost + 0.01 * sum(np.abs(check.excess(measured)) <= TOLERANCE for check in self.checks)
-
-    def rank(self, measured: Measured, changed: float) -> tuple[float, float]:
-        return float(self.miss(measured, self.first_tally)), float(self.cost(measured, changed))
 
 
-def _first_best(scores: np.ndarray) -> np.ndarray:
+@dataclass
+class _Linear:
+    """The objective and the inequalities near a point: by the amounts, and then by the system's variables.
+
+    `grain` is what one row can change, and `errors` are rough standard errors. `overlaps` are the
+    directions' mean products over the `n_near` rows near the boundary.
+    """
+
+    values: np.ndarray
+    slopes: np.ndarray
+    grain: np.ndarray
+    errors: np.ndarray
+    curvature: float
+    n_near: float
+    overlaps: np.ndarray
+
+
+def search(
+    objective: Formula, demands: list[Demand], amounts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Amounts (classes, directions) that meet the demands, the first before the second, or come closest.
+
+    The objective is measured on the last demand's view.
+    """
+    cells = demands[-1].view.cells
+    width = 0.6 * (cells.counts[0] * _minority(cells)) ** -0.2
+    points = [_Point(demand, amounts) for demand in demands]
+    stale, pace, last = 0, 1.0, 0 * amounts
+    for _ in range(_ROUNDS):
+        misses = [point.miss for point in points]
+        # When stuck, look further from the boundary, aim further inside the bounds, and shake the step.
+        scale = 2.0 ** (stale % 4) if any(misses) else 1.0
+        step = _newton_step(objective, points, amounts, width * scale, pace, scale)
+        step *= 1 if any(misses) else 0.7**stale  # the last step spent too much of the slack
+        if stale > _PATIENCE:
+            step += rng.normal(size=step.shape) * np.sqrt(np.mean(step**2) + (width / 10) ** 2) * rng.random()
+        pace /= 1 + (np.vdot(step, last) < 0)
+        along = [point.misses_along(step)[1:] for point in points]
+        last = step * _DISTANCES[1:][np.lexsort([abs(_DISTANCES[1:] - 1), *along[::-1]])[0]]
+        reached = [_Point(demand, amounts + last) for demand in demands]
+        found = [point.miss for point in reached]
+        stale = 0 if [2 * miss for miss in found] < misses else stale + 1
+        if found <= misses:
+            amounts, points = amounts + last, reached
+        if not any(found):
+            if np.linalg.norm(last) < width / 10:
+                break
+            stale = 0
+        elif stale >= _PATIENCE and (len(points) == 1 or points[0].miss < _MET):
+            break
+    return amounts
+
+
+def _minority(cells: Cells) -> float:
+    sizes = np.bincount(cells.labels, cells.slot_weights[: cells.size])
+    return max(1 - sizes.max() / sizes.sum(), 1 / cells.counts[0])
+
+
+def _newton_step(
+    objective: Formula, points: list[_Point], amounts: np.ndarray, width: float, pace: float, caution: float
+) -> np.ndarray:
+    """Minimise the objective's quadratic model plus stiff penalties on the linearised inequalities."""
+    parts = [point.linearised(objective if point is points[-1] else None, width) for point in points]
+    size, main = amounts.size, parts[-1]
+    stiffness = _STIFFNESS * 10.0 ** np.arange(len(parts))[::-1]
+    weights = np.concatenate(
+        [s / part.errors[1:].clip(min=1e-12) for s, part in zip(stiffness, parts, strict=True)]
+    )
+    values = weights * np.concatenate([(part.values + caution * part.grain / 2)[1:] for part in parts])
+    own = linalg.block_diag(*(part.slopes[1:, size:] for part in parts))
+    slopes = weights[:, None] * np.hstack([np.vstack([part.slopes[1:, :size] for part in parts]), own])
+
+    gradient = main.slopes[0] / max(main.curvature, 1e-12)
+    # Training has already traded the error against the bounds, on more rows than lie near the boundary.
+    trust = np.full(amounts.shape, main.n_near / (main.n_near + _NOISY_ROWS))
+    trust[:, 0] = trust[:, 0] if objective is points[-1].cells.rules.error else 1.0
+    overlaps = main.overlaps + 0.05 * np.eye(len(main.overlaps))
+    pull = pace * (trust * gradient[:size].reshape(amounts.shape) + (1 - trust) * amounts @ overlaps).ravel()
+    pull = np.concatenate([pull, np.zeros(slopes.shape[1] - len(gradient)), pace * gradient[size:]])
+    springs = linalg.block_diag(*[overlaps] * len(amounts), 1e-6 * np.eye(len(pull) - size))
+    step = _least_penalised(springs, pull, slopes, values)[:size]
+    return step.reshape(amounts.shape) / max(1, np.linalg.norm(step) / (4 * width))
+
+
+def _least_penalised(
+    springs: np.ndarray, pull: np.ndarray, slopes: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Minimise pull·x + ½ x·springs·x + ½ Σ max(0, values + slopes @ x)², by Newton's method."""
+
+    def gradient(x: np.ndarray) -> np.ndarray:
+        return pull + springs @ x + slopes.T @ np.maximum(0, values + slopes @ x)
+
+    def slope(t: float, x: np.ndarray, step: np.ndarray) -> float:
+        return gradient(x + t * step) @ step
+
+    x = np.zeros(len(pull))
+    for _ in range(30):
+        active = slopes[values + slopes @ x > 0]
+        step = -np.linalg.solve(springs + active.T @ active, gradient(x))
+        if slope(0, x, step) > -1e-9:
+            break
+        x = x + step * (1 if slope(1, x, step) <= 0 else optimize.brentq(slope, 0, 1, (x, step)))
+    return x
+
+
+def first_best(scores: np.ndarray) -> np.ndarray:
     """`argmax(axis=0)`, which NumPy is slow at for two rows."""
     return (scores[1] > scores[0]).astype(np.intp) if len(scores) == 2 else scores.argmax(axis=0)

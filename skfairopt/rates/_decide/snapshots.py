@@ -2,63 +2,37 @@
 
 import copy
 import threading
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from ..._core.storage import storable
 from ..._training.features import Features, by_chunks
-from .._game.ensemble import MEMBERS, Ensemble, logits_of
+from .._game.ensemble import logits_of
+
+_SUREST = 30.0
 
 
 @storable("rates-network")
 @dataclass(repr=False)
 class NetworkSnapshot:
-    """scores = h[:, units:] + relu(h[:, :units]) @ second, where h = x @ first + bias.
-
-    Its *basis*, in which the scores are linear, is the hidden layer followed by the inputs.
-    """
+    """scores = h[:, units:] + relu(h[:, :units]) @ second, where h = x @ first + bias."""
 
     first: torch.Tensor
     bias: torch.Tensor
     second: torch.Tensor
-    _copies: dict[tuple, list[torch.Tensor]] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def of(cls, module: Ensemble) -> Self:
-        """The members' mean, as a single wider network."""
-
-        def merged(matrix: torch.Tensor) -> torch.Tensor:
-            hidden, linear = module.split(matrix.detach().cpu())
-            return torch.cat([hidden.flatten(1), linear.mean(dim=1)], dim=1)
-
-        first = merged(module.first)
-        if module.residual:
-            first[-module.n_outputs :, -module.n_outputs :] += torch.eye(module.n_outputs)
-        second = module.second.detach().cpu().transpose(1, 2).flatten(0, 1) / MEMBERS
-        return cls(first, merged(module.bias.T)[0], second)
-
-    def scores_and_basis(self, x: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        key = (x.device, x.dtype)
-        if key not in self._copies:
-            self._copies[key] = [weight.to(*key) for weight in (self.first, self.bias, self.second)]
-        first, bias, second = self._copies[key]
-        both = torch.addmm(bias, x, first)
-        hidden = both[:, : len(second)].relu()
-        return torch.addmm(both[:, len(second) :], hidden, second), [hidden, x]
+    _copies: dict[torch.device, list[torch.Tensor]] = field(default_factory=dict, init=False)
 
     def scores(self, x: torch.Tensor) -> torch.Tensor:
         """In float64, so that a row's decision does not depend on its batch."""
-        return self.scores_and_basis(x.double())[0]
-
-    def shifted(self, changes: list[torch.Tensor], offset: torch.Tensor) -> Self:
-        """The snapshot whose scores gain `offset`, and each part of the basis times its change."""
-        first, bias, units = self.first.clone(), self.bias.clone(), len(self.second)
-        first[:, units:] += changes[1]
-        bias[units:] += offset
-        return replace(self, first=first, bias=bias, second=self.second + changes[0])
+        if x.device not in self._copies:
+            self._copies[x.device] = [
+                w.to(x.device, torch.float64) for w in (self.first, self.bias, self.second)
+            ]
+        first, bias, second = self._copies[x.device]
+        both = torch.addmm(bias, x.double(), first)
+        return torch.addmm(both[:, len(second) :], both[:, : len(second)].relu(), second)
 
     def __repr__(self) -> str:
         return f"<snapshot: {len(self.first)} inputs, {len(self.second)} hidden units>"
@@ -74,14 +48,8 @@ class ModuleSnapshot:
     offset: torch.Tensor | None = None
     _copies: dict[torch.device, torch.nn.Module] = field(default_factory=dict, init=False)
 
-    @classmethod
-    def of(cls, module: torch.nn.Module) -> Self:
-        frozen = copy.deepcopy(module).cpu().eval()
-        frozen.zero_grad()
-        return cls(frozen)
-
     @torch.no_grad()
-    def scores_and_basis(self, x: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    def scores_and_basis(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if x.device not in self._copies:
             self._copies[x.device] = _tapped(copy.deepcopy(self.module).to(x.device))
         _TAP.last = None
@@ -89,15 +57,10 @@ class ModuleSnapshot:
         basis = _TAP.last if _TAP.last is not None and _TAP.last.shape[:-1] == (len(x),) else scores
         if self.change is not None and self.offset is not None:
             scores = scores + basis @ self.change.to(x.device) + self.offset.to(x.device)
-        return scores, [basis]
+        return scores, basis
 
     def scores(self, x: torch.Tensor) -> torch.Tensor:
         return self.scores_and_basis(x)[0].double()
-
-    def shifted(self, changes: list[torch.Tensor], offset: torch.Tensor) -> Self:
-        if self.change is None or self.offset is None:
-            return replace(self, change=changes[0], offset=offset)
-        return replace(self, change=self.change + changes[0], offset=self.offset + offset)
 
     def __repr__(self) -> str:
         return f"<snapshot of {type(self.module).__name__}>"
@@ -121,12 +84,17 @@ def by_class(scores: torch.Tensor) -> torch.Tensor:
     return torch.cat([torch.zeros_like(scores), scores], dim=1) if scores.shape[1] == 1 else scores
 
 
-def snapshot_probabilities(snapshots: list[Snapshot], features: Features, device: torch.device) -> np.ndarray:
-    """Shape (snapshots, rows, classes)."""
+def snapshot_scores(snapshots: list[Snapshot], features: Features, device: torch.device) -> np.ndarray:
+    """Shape (snapshots, classes, rows)."""
     scores = by_chunks(
         lambda x: torch.stack([one.scores(x).T for one in snapshots]), features.to(device), dim=2
     )
-    return by_class(scores).softmax(dim=1).cpu().numpy().transpose(0, 2, 1)
+    return by_class(scores).cpu().numpy()
+
+
+def probabilities_of(scores: np.ndarray) -> np.ndarray:
+    """From (..., classes, rows) to (..., rows, classes)."""
+    return torch.from_numpy(scores).double().softmax(dim=-2).numpy().swapaxes(-1, -2)
 
 
 @dataclass
@@ -135,12 +103,23 @@ class Mixture:
     weights: np.ndarray
     randomized: bool
 
-    def probabilities(self, features: Features, device: torch.device) -> np.ndarray:
+    def combine(self, scores: np.ndarray) -> np.ndarray:
         """The mean of the snapshots' probabilities or, if randomised, the chance of each decision."""
-        each = snapshot_probabilities(self.snapshots, features, device)
+        each = probabilities_of(scores)
         if self.randomized:
             each = each.argmax(axis=2)[..., None] == np.arange(each.shape[2])
-        return np.einsum("s,srk->rk", self.weights, each, order="C")
+        return np.einsum("s,srk->rk", self.weights, each, order="C").clip(max=1)
+
+    def mean_scores(self, scores: np.ndarray) -> np.ndarray:
+        """The snapshots' mean scores, in which a constant rule counts as no more than very sure."""
+        limited = np.clip(scores - scores.mean(axis=1, keepdims=True), -_SUREST, _SUREST)
+        return np.tensordot(self.weights, limited, 1)
+
+    def log_odds(self, scores: np.ndarray) -> np.ndarray:
+        """Of each class against the others, as (classes, rows)."""
+        chances = probabilities_of(self.mean_scores(scores)) if self.randomized else self.combine(scores)
+        chances = chances.clip(min=1e-300)
+        return np.log(chances / (chances @ (1 - np.eye(chances.shape[1])))).T
 
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         """What the rates count: classes or, if randomised, their chances."""

@@ -5,12 +5,13 @@ constraint under any mix of losses.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 
-_DENSE_ENTRIES, _MANY_CELLS = 2**16, 2048
+_DENSE_ENTRIES, _MANY_SLOTS = 2**16, 2048
 
 
 class Matrix(torch.nn.Module):
@@ -41,17 +42,17 @@ class Surrogate(torch.nn.Module):
     Parameters
     ----------
     costs : dict
-        For each loss, a sparse matrix with a row for each output and a column for each (view, cell, class).
-    shape : (views, cells, classes)
+        For each loss, a sparse matrix with a row for each output and a column for each (view, slot, class).
+    shape : (views, slots, classes)
     """
 
-    def __init__(self, costs: dict[str, sparse.csr_array], shape: tuple[int, int, int]) -> None:
+    def __init__(self, costs: dict[Any, sparse.csr_array], shape: tuple[int, int, int]) -> None:
         super().__init__()
-        n_views, self.n_cells, n_classes = shape
+        n_views, self.n_slots, n_classes = shape
         n_outputs = next(iter(costs.values())).shape[0]
         # The features of a decision sum to one, so they can carry the other losses' constants.
         carrier = "zero_one" if "zero_one" in costs else "softmax"
-        blocks: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {carrier: []}
+        blocks: dict[Any, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {carrier: []}
         cheap_sets = np.zeros((0, n_classes), dtype=bool)
         for loss, matrix in costs.items():
             outputs, places, u = _cost_vectors(matrix, n_classes)
@@ -61,6 +62,8 @@ class Surrogate(torch.nn.Module):
                 constant = u.max(axis=1) + weights.sum(axis=1)
             elif loss == "hinge":
                 constant, (cheap_sets, weights) = u.min(axis=1), _hinge_steps(u)
+            elif callable(loss):
+                constant, weights = u.min(axis=1), u - u.min(axis=1, keepdims=True)
             blocks.setdefault(loss, []).append((outputs, places, weights))
             blocks[carrier].append((outputs, places, constant[:, None].repeat(n_classes, axis=1)))
 
@@ -71,32 +74,38 @@ class Surrogate(torch.nn.Module):
         for start, parts in zip(starts, blocks.values(), strict=False):
             for outputs, places, weights in parts:
                 at, feature = np.nonzero(weights)
-                view, cell = np.divmod(places[at], self.n_cells)
-                columns = (view * starts[-1] + start + feature) * self.n_cells + cell
+                view, slot = np.divmod(places[at], self.n_slots)
+                columns = (view * starts[-1] + start + feature) * self.n_slots + slot
                 entries.append((weights[at, feature], outputs[at], columns))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        size = (n_outputs, n_views * starts[-1] * self.n_cells)
+        size = (n_outputs, n_views * starts[-1] * self.n_slots)
         matrix = sparse.coo_array((values, (rows, columns)), size)
         # Overlapping selections can give each row its own cell, and a batch then touches few of them.
-        self.looks_up = self.n_cells > _MANY_CELLS and len(values) > 0.02 * np.prod(size)
+        self.looks_up = self.n_slots > _MANY_SLOTS and len(values) > 0.02 * np.prod(size)
         if self.looks_up:
-            by_cell = matrix.astype(np.float32).toarray().reshape(n_outputs, -1, self.n_cells).T
-            self.by_cell = torch.nn.Buffer(torch.from_numpy(by_cell).contiguous(), persistent=False)
+            by_slot = matrix.astype(np.float32).toarray().reshape(n_outputs, -1, self.n_slots).T
+            self.by_slot = torch.nn.Buffer(torch.from_numpy(by_slot).contiguous(), persistent=False)
         else:
             self.matrix = Matrix(matrix.tocsr())
 
-    def forward(self, scores: torch.Tensor, cells: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        """`scores` is (views, members, classes, rows), and `weights` (members, 1, rows)."""
+    def forward(self, scores: torch.Tensor, slots: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        """Scores (views, members, classes, rows); slots (layers, rows); weights (members, layers, rows)."""
         features = [self._features(loss, scores) for loss in self.losses]
-        weighted = ((torch.cat(features, dim=2) if len(features) > 1 else features[0]) * weights).sum(dim=1)
+        joined = torch.cat(features, dim=2) if len(features) > 1 else features[0]
         # In float64 the order of a GPU's atomic additions does not show.
-        weighted = weighted.double()
+        weighted, slots = (
+            (joined.unsqueeze(3) * weights.unsqueeze(1)).sum(dim=1).flatten(2).double(),
+            slots.flatten(),
+        )
         if self.looks_up:
-            return weighted.flatten(0, 1).T.flatten() @ self.by_cell[cells].flatten(0, 1).double()
-        tallies = weighted.new_zeros(*weighted.shape[:2], self.n_cells)
-        return self.matrix(tallies.scatter_add(2, cells.expand_as(weighted), weighted).view(-1))
+            return weighted.flatten(0, 1).T.flatten() @ self.by_slot[slots].flatten(0, 1).double()
+        tallies = weighted.new_zeros(*weighted.shape[:2], self.n_slots)
+        return self.matrix(tallies.scatter_add(2, slots.expand_as(weighted), weighted).view(-1))
 
-    def _features(self, loss: str, scores: torch.Tensor) -> torch.Tensor:
+    def _features(self, loss: Any, scores: torch.Tensor) -> torch.Tensor:
+        if callable(loss):
+            by_row = scores.transpose(2, 3)
+            return loss(by_row.flatten(0, 2)).view(by_row.shape).transpose(2, 3)
         if loss != "hinge":
             return _FEATURES[loss](scores)
         cheap, each = self.cheap_sets[:, :, None], scores.unsqueeze(2)
@@ -118,7 +127,7 @@ _FEATURES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 def _cost_vectors(matrix: sparse.csr_array, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The output, the (view, cell) position and the costs by class, wherever an output has any cost."""
+    """The output, the (view, slot) position and the costs by class, wherever an output has any cost."""
     entries = matrix.tocoo()
     n_places = matrix.shape[1] // n_classes
     keys, at = np.unique(

@@ -1,25 +1,23 @@
 """The skorch net: the model descends the proxies while the multipliers ascend the exact values."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..._training.batches import Rows
-from ..._training.features import Features, by_chunks
 from ..._training.net import ClassifierNet
-from .._decide.snapshots import ModuleSnapshot, NetworkSnapshot, Snapshot, by_class
 from .ensemble import Ensemble, Penalty, member_scores
 from .multipliers import Multipliers
 from .relaxation import Costs, Relaxation
-from .sampling import Roles
 
 _ADAPTATIONS = 24
 _WARM_UP = 0.12
 
 
 class Referee(torch.nn.Module):
-    """The criterion: the relaxed problem and its multipliers. `paces` scale each constraint's ascent."""
+    """The criterion: the inequalities and their multipliers. `paces` scale each constraint's ascent."""
 
     def __init__(
         self, relaxation: Relaxation, costs: Costs, multipliers: Multipliers, paces: np.ndarray
@@ -30,20 +28,21 @@ class Referee(torch.nn.Module):
         self.paces = torch.nn.Buffer(torch.tensor(paces), persistent=False)
         self.epoch_total = torch.nn.Buffer(torch.zeros_like(self.paces), persistent=False)
 
-    def forward(self, scores: torch.Tensor, cells: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        return self.relaxation.proxies(self.costs, scores, cells, weights)
+    def forward(self, scores: torch.Tensor, slots: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        return self.relaxation.proxies(self.costs, scores, slots, weights)
 
-    def ascend(self, scores: torch.Tensor, cells: torch.Tensor, weights: torch.Tensor) -> None:
-        violations = self.relaxation.exact(self.costs, scores, cells, weights)[1:]
+    def ascend(self, scores: torch.Tensor, slots: torch.Tensor, weights: torch.Tensor) -> None:
+        violations = self.relaxation.exact(self.costs, scores, slots, weights)[1:]
         self.epoch_total.add_(violations)
         self.multipliers.update(violations * self.paces)
 
 
 class RateNet(ClassifierNet):
-    """Batches carry `cell`, and weights by member: `learn` for the proxies and `judge` for the exact values.
+    """Batches carry `slots`, and weights by member: `learn` for the proxies and `judge` for the exact values.
 
     `owners` gives the user's constraint behind each constraint row. `n_snapshots` are kept from the last
-    two thirds of the run. `uneven` says that the game may pull far harder on some rows than on others.
+    two thirds of the run. With `threshold_only` the game moves just the network's threshold, and the rest of
+    it descends the log loss.
     """
 
     def __init__(
@@ -52,19 +51,14 @@ class RateNet(ClassifierNet):
         *,
         penalty: Penalty | None,
         owners: list[int],
-        roles: Roles,
-        uneven: bool,
         n_snapshots: int,
+        threshold_only: bool,
         **kwargs: Any,
     ) -> None:
         super().__init__(module, **kwargs)
         self.penalty, self.owners, self.n_snapshots = penalty, np.array(owners, dtype=int), n_snapshots
-        self.roles, self.uneven = roles, uneven
-        self.snapshots: list[Snapshot] = []
-
-    def snapshot(self) -> Snapshot:
-        module = self.module_
-        return NetworkSnapshot.of(module) if isinstance(module, Ensemble) else ModuleSnapshot.of(module)
+        self.threshold_only = threshold_only
+        self.snapshots: list[torch.nn.Module] = []
 
     def infer(self, x: Any, **fit_params: Any) -> torch.Tensor:
         return member_scores(self.module_, x["X"]).mean(dim=0).T
@@ -73,8 +67,8 @@ class RateNet(ClassifierNet):
         self, y_pred: torch.Tensor, y_true: Any, X: Any = None, training: bool = False
     ) -> torch.Tensor:
         """The objective's proxy on validation rows."""
-        weights = X["learn"].sum(dim=1)[None, None] / len(y_pred)
-        return self.criterion_(y_pred.T[None], X["cell"], weights)[0] + self._terms(y_pred)
+        weights = _weights(X, "learn").sum(dim=0, keepdim=True) / len(y_pred)
+        return self.criterion_(y_pred.T[None], X["slots"].T, weights)[0] + self._terms(y_pred)
 
     def _terms(self, y_pred: torch.Tensor) -> Any:
         return sum(c * term.function(self.module_, y_pred) for c, term in self.criterion_.relaxation.terms)
@@ -82,7 +76,12 @@ class RateNet(ClassifierNet):
     def train_step_single(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         rows, referee = batch[0], self.criterion_
         scores = member_scores(self.module_, rows["X"])
-        proxies = referee(scores, rows["cell"], _by_member(rows["learn"]))
+        weights = _weights(rows, "learn")
+        if self.threshold_only:
+            threshold = self.module_.threshold
+            _log_loss(scores + threshold.detach(), batch[1], weights).backward()
+            scores = scores.detach() - (threshold - threshold.detach())
+        proxies = referee(scores, rows["slots"].T, weights)
         y_pred = scores.mean(dim=0).T if self.callbacks or referee.relaxation.terms else None
         if referee.relaxation.terms:
             proxies = torch.cat([proxies[:1] + self._terms(y_pred), proxies[1:]])  # type: ignore[arg-type]
@@ -90,12 +89,14 @@ class RateNet(ClassifierNet):
         if self.penalty is not None:
             self.penalty.add_gradient()
         if len(self.owners):
-            referee.ascend(scores.detach(), rows["cell"], _by_member(rows["judge"]))
+            referee.ascend(scores.detach(), rows["slots"].T, _weights(rows, "judge"))
         return {"loss": proxies.detach()[0], "y_pred": y_pred}
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
         step = super().train_step(batch)
         self.criterion_.relaxation.project()
+        if isinstance(self.module_, Ensemble):
+            self.module_.project()
         return step
 
     def before_step(self, dataset: Rows, rows: torch.Tensor) -> None:
@@ -106,39 +107,9 @@ class RateNet(ClassifierNet):
         torch.mul(self.criterion_.full_paces, pace, out=self.criterion_.paces)
         if self.penalty is not None and self.penalty.adapts and _due(done, total, 0.08, 0.8, _ADAPTATIONS):
             batch, labels = dataset.gather(rows)
-            weights = _by_member(batch["learn"])
-            self.penalty.adapt(batch["X"], labels, weights, self._stakes(batch["cell"], weights))
+            self.penalty.adapt(batch["X"], labels, _weights(batch, "learn")[:, :1])
         if _due(done, total, 1 / 3, 1.0, self.n_snapshots):
-            self.snapshots.append(self.snapshot())
-
-    def _stakes(self, cells: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        """How hard the game pulls on each row at a tie, as a multiple of the plain loss's pull.
-
-        A floor on recall can pull on a few rows a hundred times harder, and they are memorised first.
-        """
-        ones = torch.ones_like(weights[:1])
-        if not self.uneven:
-            return ones.flatten()
-        n_outputs = self.module_.n_outputs
-        ties = ones.new_zeros(1, n_outputs, len(cells), requires_grad=True)
-        proxies = self.criterion_(ties, cells, ones * weights.sum())
-        (pulls,) = torch.autograd.grad(proxies, ties, self.criterion_.multipliers.weights)
-        return pulls[0].abs().amax(dim=0) / (1 - 1 / max(2, n_outputs))
-
-    @torch.no_grad()
-    def surprise(self, learned: Features, deployed: Features) -> np.ndarray:
-        """How much higher each (class, row) scores in the members that never saw the row than in `predict`.
-
-        `deployed` are the features as `predict` sees them, when a base estimator may have seen the row too.
-        """
-        scores = self._member_scores(learned)
-        seen = scores if deployed is learned else self._member_scores(deployed)
-        unseen = _by_member(torch.as_tensor(~self.roles.learns))
-        difference = (scores * unseen).sum(dim=0) / unseen.sum(dim=0) - seen.mean(dim=0)
-        return by_class(difference.T).T.numpy()
-
-    def _member_scores(self, features: Features) -> torch.Tensor:
-        return by_chunks(self.module_.members, features, dim=2).cpu()
+            self.snapshots.append(copy.deepcopy(self.module_))
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         if not np.isfinite(self.history[-1, "train_loss"]):
@@ -154,8 +125,16 @@ class RateNet(ClassifierNet):
         referee.epoch_total.zero_()
 
 
-def _by_member(weights: torch.Tensor) -> torch.Tensor:
-    return weights.T.contiguous()[:, None]
+def _log_loss(scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    scores = torch.nn.functional.pad(scores, (0, 0, 1, 0)) if scores.shape[1] == 1 else scores
+    losses = torch.nn.functional.cross_entropy(scores, labels.expand(len(scores), -1), reduction="none")
+    return (losses * weights[:, 0]).sum() / weights.sum()
+
+
+def _weights(rows: dict[str, torch.Tensor], role: str) -> torch.Tensor:
+    """Shape (members, layers, rows)."""
+    weights = rows[role].T.contiguous()[:, None]
+    return weights * rows["scales"].T if "scales" in rows else weights
 
 
 def _due(step: int, total: int, start: float, end: float, times: int) -> bool:

@@ -9,10 +9,9 @@ from ..._core.storage import public
 from ..._data.groups import Sensitive
 from ..._data.table import Table
 from ..._data.targets import fit_labels, read_weights
-from ..._measure.cells import Cells
-from ..._measure.plan import Plan
+from ..._measure.cells import Cells, compile_rules
+from ..._measure.inequalities import Inequalities
 from ..._measure.sample import Sample, read_sample
-from .program import Program
 from .relaxation import Costs, Relaxation
 
 _LEAST_DENOMINATOR = 0.001
@@ -32,21 +31,20 @@ class RateData(torch.nn.Module):
     def __init__(self, cells: Cells, costs: Costs) -> None:
         super().__init__()
         self.costs, self.n_classes = costs, cells.n_classes
-        self.cells = torch.nn.Buffer(torch.as_tensor(cells.of_row), persistent=False)
-        self.weights = torch.nn.Buffer(torch.as_tensor(cells.weights), persistent=False)
+        self.slots = torch.nn.Buffer(torch.as_tensor(cells.slots()), persistent=False)
+        self.weights = torch.nn.Buffer(torch.as_tensor(cells.layer_weights()), persistent=False)
 
     def forward(
         self, scores: torch.Tensor, rows: Any
     ) -> tuple[Costs, torch.Tensor, torch.Tensor, torch.Tensor]:
-        cells, weights = (
-            (self.cells, self.weights) if rows is None else (self.cells[rows], self.weights[rows])
-        )
-        shapes = [(len(cells), self.n_classes)] + [(len(cells),), (len(cells), 1)] * (self.n_classes == 2)
-        scores = torch.as_tensor(scores)
+        rows = slice(None) if rows is None else rows
+        slots, scores = self.slots[:, rows], torch.as_tensor(scores)
+        size = slots.shape[1]
+        shapes = [(size, self.n_classes)] + [(size,), (size, 1)] * (self.n_classes == 2)
         if scores.shape not in shapes:
             raise ValueError(f"scores must have one of the shapes {shapes}; got {tuple(scores.shape)}.")
-        scaled = weights * (len(self.cells) / len(cells))
-        return self.costs, scores.reshape(len(cells), -1).T[None], cells, scaled[None, None]
+        scaled = self.weights[:, rows] * (self.slots.shape[1] / size)
+        return self.costs, scores.reshape(size, -1).T[None], slots, scaled[None]
 
 
 @public("skfairopt.rates")
@@ -97,13 +95,13 @@ class RateProblem(torch.nn.Module):
         self.classes, labels = fit_labels(y, len(table))
         sensitive = Sensitive(table, sensitive_columns, sensitive_features, y)
         sample = Sample(table, self.classes, labels, read_weights(sample_weight, len(table)), sensitive, True)
-        self._plan = Plan(objective, constraints, sample, pos_label)
-        cells = Cells(self._plan)
+        cells = compile_rules(objective, constraints, sample, pos_label)
+        self._rules = cells.rules
         cells.refuse_empty_rates()
         self.relaxation = Relaxation(
-            Program(self._plan.objective, self._plan.checks, ratios == "variable"), cells
+            Inequalities(self._rules.objective, self._rules.bounds, ratios == "variable"), cells
         )
-        self.data = RateData(cells, Costs(self.relaxation.forms, cells, cells.totals))
+        self.data = RateData(cells, Costs(self.relaxation.formulas, cells, cells.totals))
         self.n_constraints = self.relaxation.n_rows - 1
         self._seen_weight, self._seen_rows = np.zeros(len(cells.totals)), 0
 
@@ -132,7 +130,7 @@ class RateProblem(torch.nn.Module):
         )
         if running and sample_weight is not None:
             sample.weights = np.asarray(sample_weight, dtype=float)  # batches must share one scale
-        cells = Cells(self._plan, sample)
+        cells = Cells(self._rules, sample)
         if running:
             self._seen_weight, self._seen_rows = (
                 self._seen_weight + cells.totals,
@@ -142,7 +140,7 @@ class RateProblem(torch.nn.Module):
         else:
             cells.refuse_empty_rates()
             totals = cells.totals
-        return RateData(cells, Costs(self.relaxation.forms, cells, totals)).to(self.data.cells.device)
+        return RateData(cells, Costs(self.relaxation.formulas, cells, totals)).to(self.data.slots.device)
 
     def proxies(
         self, scores: torch.Tensor, rows: Any = None, *, data: RateData | None = None, module: Any = None

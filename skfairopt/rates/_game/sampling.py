@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..._data.targets import hold_out
 from ..._measure.cells import Cells
 from ..._training.batches import Batches, Rows
 from ..._training.features import Features
+from .._folds import deal
 
 _ROWS_PER_RATE = 16
 
@@ -19,8 +19,8 @@ def _quotas(cells: Cells, sizes: np.ndarray, batch_size: int) -> np.ndarray:
     if batch_size >= sizes.sum():
         return np.zeros_like(sizes)
     least = np.clip(2 * batch_size // cells.size, 2, _ROWS_PER_RATE)
-    wanted = np.array([atom.batch_size or least for atom in cells.plan.atoms])
-    shares = np.minimum(1, wanted / np.maximum(1, cells.members @ sizes))
+    wanted = np.array([rate.batch_size or least for rate in cells.rules.basic_rates])
+    shares = np.minimum(1, wanted / np.maximum(1, cells.members @ np.tile(sizes, 1 + len(cells.scales))))
     shares[shares <= batch_size / sizes.sum()] = 0
     return np.ceil(cells.greatest(shares) * sizes).astype(int)
 
@@ -31,7 +31,7 @@ class CellBatches(Batches):
     def __init__(self, dataset: Rows, batch_size: int, generator: torch.Generator, quota: np.ndarray) -> None:
         super().__init__(dataset, batch_size, generator)
         index = dataset.index
-        cell = dataset.tensors["cell"][index].cpu()
+        cell = dataset.tensors["slots"][index][:, 0].cpu()
         quotas = torch.as_tensor(quota)
         rare = quotas[cell] > 0
         common = index[~rare.to(index.device)]
@@ -65,19 +65,10 @@ def _draws_per_batch(sizes: np.ndarray, quota: np.ndarray, batch_size: int) -> n
     return np.where(quota > 0, quota / np.maximum(sizes, 1), 1 / n_batches)
 
 
-def folds(cells: Cells, rows: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Deal each cell's `rows` out evenly among the folds; other rows get -1."""
-    shuffled = rng.permutation(np.flatnonzero(rows))
-    order = shuffled[np.argsort(cells.of_row[shuffled].astype(np.min_scalar_type(cells.size)), kind="stable")]
-    dealt = np.full(len(rows), -1)
-    dealt[order] = np.arange(len(order)) % n_folds
-    return dealt
-
-
 def _standing_in(cells: Cells, uses: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """Weights (rows, members) under which a batch's used (row, member) pairs stand for their whole cell."""
     used = np.bincount(cells.of_row, cells.weights * uses.sum(axis=1), cells.size)
-    scale = cells.cell_weights / np.where(used > 0, used * chances, np.inf)
+    scale = cells.slot_weights[: cells.size] / np.where(used > 0, used * chances, np.inf)
     return uses * (cells.weights * scale[cells.of_row]).astype(np.float32)[:, None]
 
 
@@ -85,13 +76,12 @@ def _standing_in(cells: Cells, uses: np.ndarray, chances: np.ndarray) -> np.ndar
 class Roles:
     """Masks of the rows that train and validate, and the per-row arrays of their batches.
 
-    `learns` is (rows, members). In two-dataset training, `judged` marks the rows that move the multipliers.
+    `learns` is (rows, members).
     """
 
     training: np.ndarray
     validating: np.ndarray
     learns: np.ndarray
-    judged: np.ndarray | None
     quota: np.ndarray
     arrays: dict[str, np.ndarray]
 
@@ -107,36 +97,36 @@ class Roles:
 def assign_roles(
     cells: Cells, members: int, batch_size: int, validated: float, judged: float, seed: int
 ) -> Roles:
-    """`validated` and `judged` are the shares of the rows that are kept from the loss for those jobs."""
-    rng = np.random.default_rng(seed)
-    training = cells.weights > 0
-    validating, judging = np.zeros_like(training), np.zeros_like(training)
-    for held, fraction in ((validating, validated), (judging, judged)):
-        if fraction:
-            free = training & ~validating
-            held[free] = hold_out(cells.of_row[free], fraction, rng)
-    training &= ~validating
-    learning = training & ~judging
+    """`validated` and `judged` are the shares of the rows that are kept from the loss for those jobs.
 
-    unseen = folds(cells, learning, members, rng)[:, None] == np.arange(members)
-    learns = learning[:, None] & (~unseen if members > 1 else True)
-    # Seen rows flatter a floor or a cap, so those are judged on unseen scores. A gap can err either way and
-    # must hold on the seen rows too, so there both count equally.
-    judges = unseen.astype(np.uint8)
-    if all(check.compares for check in cells.plan.checks):
-        judges = learns + max(1, members - 1) * judges
-    if judged:
-        # A cell too small to spare a row is judged on the rows that it has.
-        spared = np.bincount(cells.of_row[judging], minlength=cells.size) > 0
-        judges = np.where(spared[cells.of_row, None], judging[:, None], judges)
+    Each of several members also leaves out one fold. The multipliers follow the scores of unseen rows.
+    """
+    rng = np.random.default_rng(seed)
+    lots = deal(cells, rng) if validated or judged else np.where(cells.weights > 0, 0, np.nan)
+    validating, training = lots < validated, lots >= validated
+    learns = (lots >= validated + judged * (1 - validated))[:, None]
+    if members > 1:
+        learns = learns & (np.floor(deal(cells, rng) * members)[:, None] != np.arange(members))
+    judges = training[:, None] & ~(
+        learns.any(axis=1, keepdims=True).repeat(members, axis=1) if judged else learns
+    )
+    # A cell too small to spare a row is judged on the rows that it has.
+    spared = np.bincount(cells.of_row, judges.any(axis=1), cells.size) > 0
+    judges |= learns & ~spared[cells.of_row, None]
 
     sizes = np.bincount(cells.of_row[training], minlength=cells.size)
     quota = _quotas(cells, sizes, batch_size)
     chances = _draws_per_batch(sizes, quota, batch_size)
     learn, judge = (_standing_in(cells, uses, chances) for uses in (learns, judges))
-    if validated:
-        learn[validating, 0] = (
-            cells.weights[validating] / cells.weights[validating].mean() * cells.weights.sum()
-        )
-    arrays = {"cell": cells.of_row, "learn": learn, "judge": judge, "y": cells.labels[cells.of_row]}
-    return Roles(training, validating, learns, judges.any(axis=1) if judged else None, quota, arrays)
+    if validating.any():
+        scale = cells.weights.sum() / cells.weights[validating].mean()
+        learn[validating, 0] = cells.weights[validating] * scale
+    arrays = {
+        "slots": cells.slots().T.copy(),
+        "learn": learn,
+        "judge": judge,
+        "y": cells.labels[cells.of_row],
+    }
+    if len(cells.scales):
+        arrays["scales"] = np.pad(cells.scales.T, ((0, 0), (1, 0)), constant_values=1).astype(np.float32)
+    return Roles(training, validating, learns, quota, arrays)

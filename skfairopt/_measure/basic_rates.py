@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._data.columns import level_key, spelling_key
-from .._data.groups import Groups, as_specs
-from .._data.selection import select
+from .._data.groupings import as_specs
+from .._data.groups import Groups
+from .._data.selection import membership, row_values
 from .sample import Sample
 
 # name: (the decisions that count, the labels of the numerator, the labels of the denominator)
@@ -30,21 +31,26 @@ DEFINITIONS = {
 }
 
 GroupKey = tuple[str, ...]
-# The position of a factor, and the groups to keep if it is a grouping.
+# The position of a split, and the groups to keep if it is a grouping.
 Condition = tuple[int, frozenset[GroupKey] | None]
 
 
 @dataclass(frozen=True)
-class Atom:
-    """A basic rate. `view` 0 counts the decisions; the others count at a trainable threshold."""
+class BasicRate:
+    """A weighted share of decisions. `reference`, `weight` and `labels` are positions of splits.
+
+    `view` 0 counts the decisions; the others count at a trainable threshold.
+    """
 
     name: str
     conditions: tuple[Condition, ...]
     positive: tuple[int, ...]
     reference: int | None
+    weight: int | None
+    labels: int | None
     view: int
-    proxy: str | None
-    loss: str
+    proxy: Any
+    loss: Any
     batch_size: int | None
 
 
@@ -53,20 +59,43 @@ def group_key(name: Any) -> GroupKey:
 
 
 @dataclass
-class Factor:
-    """A way to split rows: by "groups", by a "where" selection, or by a "reference" model's predictions."""
+class Reading:
+    """A split on some rows: a code or a flag for each, or else an amount (for groups, one in each group)."""
+
+    values: np.ndarray
+    groups: dict[GroupKey, int]
+
+    @property
+    def is_amount(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    def select(self, keys: frozenset[GroupKey] | None, rows: Any = slice(None)) -> np.ndarray:
+        """How far each of the rows meets a condition."""
+        if keys is None:
+            return self.values[rows]
+        codes = [self.groups[key] for key in keys if key in self.groups]
+        return (
+            self.values[rows][:, codes].sum(axis=1) if self.is_amount else np.isin(self.values[rows], codes)
+        )
+
+
+@dataclass
+class Split:
+    """What tells rows apart: "groups", a "where", a "reference" model, a "weight" or soft "labels"."""
 
     kind: str
     source: Any
 
-    def read(self, sample: Sample) -> tuple[np.ndarray, dict[GroupKey, int]]:
-        """A small integer for each row, and for groups their codes by key."""
+    def read(self, sample: Sample) -> Reading:
+        if self.kind == "groups":
+            groups = sample.sensitive.groups(self.source)
+            codes = {group_key(name): code for code, name in enumerate(groups.names)}
+            return Reading(groups.membership(sample.weights), codes)
         if self.kind == "where":
-            return select(sample.table, self.source, strict=sample.strict), {}
+            return Reading(membership(sample.table, self.source, strict=sample.strict), {})
         if self.kind == "reference":
-            return sample.predictions_of(self.source), {}
-        groups = sample.sensitive.groups(self.source)
-        return groups.codes, {group_key(name): code for code, name in enumerate(groups.names)}
+            return Reading(sample.predictions_of(self.source), {})
+        return Reading(row_values(sample.table, self.source, self.kind, chances=self.kind == "labels"), {})
 
 
 def grouping_of(group: Any) -> list[Any] | None:

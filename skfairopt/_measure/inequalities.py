@@ -1,4 +1,4 @@
-"""The relaxed problem: minimise row 0 subject to the other rows being at most zero.
+"""The rules as a system: minimise row 0 subject to the other rows being at most zero.
 
 Nonlinear parts become variables and extra rows, as in TensorFlow Constrained Optimization.
 """
@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..._measure.checks import Check, Spread
-from ..._measure.forms import Cut, Envelope, Form, Measured, Node, Ranking, Ratio
+from .bounds import Bound, Spread
+from .cells import Cells
+from .formulas import Cut, Envelope, Formula, Measured, Node, Ranking, Ratio, linear_matrix
 
 
 @dataclass(eq=False)
@@ -20,13 +21,13 @@ class Variable(Node):
     target: float | None = None
 
 
-class Program:
+class Inequalities:
     """Rows that are linear in the basic rates, in the ratios and in the variables.
 
     Attributes
     ----------
-    rows : list of Form
-        The objective, then each check's rows followed by the extra ones that they need.
+    rows : list of Formula
+        The objective, then each bound's rows followed by the extra ones that they need.
     owners : list of int
         The user's constraint behind each row; -1 is the objective.
     lows, highs, starts : list of float
@@ -37,8 +38,8 @@ class Program:
         With `ratio_variables`, the variable that stands for the denominator of each (ratio, sign).
     """
 
-    def __init__(self, objective: Form, checks: list[Check], ratio_variables: bool = False) -> None:
-        self.rows: list[Form] = []
+    def __init__(self, objective: Formula | None, bounds: list[Bound], ratio_variables: bool = False) -> None:
+        self.rows: list[Formula] = []
         self.owners: list[int] = []
         self.lows: list[float] = []
         self.highs: list[float] = []
@@ -46,39 +47,43 @@ class Program:
         self.levels: list[int] = []
         self.denominators: dict[tuple[Ratio, int], int] = {}
         self._ratio_variables = ratio_variables
-        self._relaxed: dict[tuple[Node, int], Form] = {}
-        self._add([objective], -1)
-        for check in checks:
-            margin = Form(constant=check.margin)
-            self._add([row + margin for row in self._rows_of(check)], check.owner)
+        self._relaxed: dict[tuple[Node, int], Formula] = {}
+        self._add([objective or Formula()], -1)
+        for bound in bounds:
+            self._add(self._rows_of(bound), bound.owner)
 
-    def _rows_of(self, check: Check) -> list[Form]:
-        if not isinstance(check, Spread):
-            return [check.sign * (check.forms[0] - Form(constant=check.bound))]
-        allowance = Form(constant=check.allowance)
-        if len(check.forms) == 2:
-            return [check.slope * a - b - allowance for a, b in (check.forms, check.forms[::-1])]
-        # One shared level replaces the pairs. Each group's two rows add up to a pair's, margins included.
+    def _rows_of(self, bound: Bound) -> list[Formula]:
+        if not isinstance(bound, Spread):
+            return [bound.sign * (bound.formulas[0] - Formula(constant=bound.limit))]
+        halves = np.broadcast_to(bound.allowance / 2 + bound.leeway, len(bound.formulas))
+        if len(halves) == 2:
+            allowance = Formula(constant=halves.sum())
+            return [bound.slope * a - b - allowance for a, b in (bound.formulas, bound.formulas[::-1])]
+        # One shared level replaces the pairs. Each group's two rows add up to a pair's.
         self.levels.append(len(self.starts))
-        reach = max(0.005, (check.allowance + 1 - check.slope) / 2)  # from the groups' mean
-        level, half = reach * self._variable(-1, 1), 0.5 * (allowance + Form(constant=check.margin))
-        return [row - half for form in check.forms for row in (check.slope * form - level, level - form)]
+        reach = max(0.005, (bound.allowance + 1 - bound.slope) / 2)  # from the groups' mean
+        level = reach * self._variable(-1, 1)
+        return [
+            row - Formula(constant=half)
+            for one, half in zip(bound.formulas, halves, strict=True)
+            for row in (bound.slope * one - level, level - one)
+        ]
 
-    def _add(self, rows: list[Form], owner: int) -> None:
+    def _add(self, rows: list[Formula], owner: int) -> None:
         while rows:
-            extra: list[Form] = []
+            extra: list[Formula] = []
             self.rows += [self._relax(row, extra) for row in rows]
             self.owners += [owner] * len(rows)
             rows = extra
 
-    def _variable(self, low: float = -np.inf, high: float = np.inf, start: float = 0.0) -> Form:
+    def _variable(self, low: float = -np.inf, high: float = np.inf, start: float = 0.0) -> Formula:
         self.lows.append(low)
         self.highs.append(high)
         self.starts.append(start)
-        return Form(nodes=[(1.0, Variable(len(self.starts) - 1))])
+        return Formula(nodes=[(1.0, Variable(len(self.starts) - 1))])
 
-    def _relax(self, row: Form, extra: list[Form]) -> Form:
-        relaxed = Form(row.linear, [], row.constant)
+    def _relax(self, row: Formula, extra: list[Formula]) -> Formula:
+        relaxed = Formula(row.linear, [], row.constant)
         for coefficient, node in row.nodes:
             key = (node, 1 if coefficient > 0 else -1)
             if coefficient and key not in self._relaxed:
@@ -87,7 +92,7 @@ class Program:
                 relaxed += coefficient * self._relaxed[key]
         return relaxed
 
-    def _stand_in(self, node: Node, sign: int, extra: list[Form]) -> Form:
+    def _stand_in(self, node: Node, sign: int, extra: list[Formula]) -> Formula:
         """What replaces a node that is pushed down (`sign=1`) or up (`sign=-1`)."""
         if isinstance(node, Envelope):
             if node.sign != sign:
@@ -96,30 +101,30 @@ class Program:
                     "or bounded below. The objective is minimised: write 1 - lower_bound(...)."
                 )
             level = self._variable()
-            extra += [sign * (form - level) for form in node.forms]
+            extra += [sign * (formula - level) for formula in node.formulas]
             return level
         if isinstance(node, Ranking):
             at_cuts = [self._at_cut(node.name, cut, sign, extra) for cut in node.cuts]
-            return 1 / len(at_cuts) * sum(at_cuts, Form())
+            return 1 / len(at_cuts) * sum(at_cuts, Formula())
         if isinstance(node, Ratio) and self._ratio_variables:
             self.denominators[node, sign] = len(self.starts)
             extra.append(sign * (self._variable(0.001, 1 + node.beta**2, 1.0) - node.denominator))
-        return Form(nodes=[(1.0, node)])
+        return Formula(nodes=[(1.0, node)])
 
-    def _at_cut(self, name: str, cut: Cut, sign: int, extra: list[Form]) -> Form:
-        recall, target = Form({cut.recall: 1.0}), Form(constant=cut.target)
-        alarms = Form({cut.false_positives_per_positive: 1.0})
+    def _at_cut(self, name: str, cut: Cut, sign: int, extra: list[Formula]) -> Formula:
+        recall, target = Formula({cut.recall: 1.0}), Formula(constant=cut.target)
+        alarms = Formula({cut.false_positives_per_positive: 1.0})
         if name == "roc_auc":
-            extra.append(sign * (target - Form({cut.false_positive_rate: 1.0})))
+            extra.append(sign * (target - Formula({cut.false_positive_rate: 1.0})))
             return recall
         if name == "recall_at_precision":
             extra.append(sign * cut.spare_precision)
             return recall
         if name == "inverse_precision_at_recall":
             extra.append(sign * (target - recall))
-            return Form(constant=1.0) + 1 / cut.target * alarms
+            return Formula(constant=1.0) + 1 / cut.target * alarms
         extra += [sign * (recall - target), sign * (self._variable(low=0.0) - alarms)]
-        return Form(nodes=[(1.0, Variable(len(self.starts) - 1, cut.target))])
+        return Formula(nodes=[(1.0, Variable(len(self.starts) - 1, cut.target))])
 
     @property
     def constants(self) -> np.ndarray:
@@ -131,30 +136,22 @@ class Program:
 
     def variable_matrix(self) -> sparse.csr_array:
         plain = [
-            Form({n.index: c for c, n in row.nodes if isinstance(n, Variable) and n.target is None})
+            Formula({n.index: c for c, n in row.nodes if isinstance(n, Variable) and n.target is None})
             for row in self.rows
         ]
         return linear_matrix(plain, len(self.starts))
 
-    def tangent(self, at: Measured) -> tuple[sparse.csr_array, np.ndarray]:
+    def tangent(self, at: Measured, cells: Cells) -> tuple[sparse.csr_array, np.ndarray]:
         """(matrix, constants) with rows ≈ matrix @ rates + constants + variables, exactly so at `at`."""
         rows = [
-            sum((c * _tangent(node, at) for c, node in row.nodes if isinstance(node, Ratio)), row)
+            sum((c * _tangent(node, at, cells) for c, node in row.nodes if isinstance(node, Ratio)), row)
             for row in self.rows
         ]
         return linear_matrix(rows, len(at.rates)), np.array([row.constant for row in rows])
 
 
-def _tangent(node: Ratio, at: Measured) -> Form:
+def _tangent(node: Ratio, at: Measured, cells: Cells) -> Formula:
     # With no positive predictions the ratio counts as 0, and its tangent asks for true positives.
-    denominator = max(float(node.denominator.value(at)), 1 / at.rows[node.hits])
+    denominator = max(float(node.denominator.value(at)), 1 / cells.counts[node.hits])
     ratio = float(node.numerator.value(at)) / denominator
-    return Form(constant=ratio) + 1 / denominator * (node.numerator - ratio * node.denominator)
-
-
-def linear_matrix(forms: list[Form], width: int) -> sparse.csr_array:
-    """The forms' coefficients on the basic rates, one row each."""
-    columns = np.array([atom for form in forms for atom in form.linear], dtype=np.intp)
-    values = np.array([c for form in forms for c in form.linear.values()], dtype=float)
-    starts = np.cumsum([0, *(len(form.linear) for form in forms)])
-    return sparse.csr_array((values, columns, starts), (len(forms), width))
+    return Formula(constant=ratio) + 1 / denominator * (node.numerator - ratio * node.denominator)

@@ -1,0 +1,1 @@
+"""Cross-fitted boosted trees, kept as plain arrays."""
