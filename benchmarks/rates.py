@@ -10,17 +10,19 @@ from harness import run_sections, show, timed
 from rates_data import RATES, gap, load
 from rates_peers import ODDS, PARITY
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.frozen import FrozenEstimator
 
 from skfairopt import RateConstrainedClassifier, rates
 from skfairopt.exceptions import InfeasibleError
 
 # fairlearn's bounds that reach a gap of 0.02 between Adult's sexes.
 ADULT_BOUNDS = {PARITY: 0.0134, ODDS: 0.0124}
+MARGIN = RateConstrainedClassifier().margin
 
 
-def ours(X, y, groups, kind, bound, seed=0, **params):
-    model = RateConstrainedClassifier(getattr(rates, kind)(max_gap=bound), random_state=seed, **params)
+def ours(X, y, groups, kind, bound, seed=0, margin=0, **params):
+    """The peers leave no margin, so by default this does not either."""
+    rule = getattr(rates, kind)(max_gap=bound)
+    model = RateConstrainedClassifier(rule, margin=margin, random_state=seed, **params)
     model.fit(X, y, sensitive_features=groups)
     return lambda X, groups: model.predict(X)
 
@@ -32,16 +34,6 @@ def on_boosting(X, y, groups, kind, seed, reads_groups=False):
     trees = HistGradientBoostingClassifier(random_state=seed)
     predict = ours(inputs(X, groups), y, groups, kind, 0.02, seed, base_estimator=trees)
     return lambda X, groups: predict(inputs(X, groups), groups)
-
-
-def on_frozen_boosting(X, y, groups, kind, seed):
-    """One fit of the trees, whose time counts, in place of three."""
-    types = {
-        name: pd.CategoricalDtype(X[name].dropna().unique()) for name in X.select_dtypes(exclude="number")
-    }
-    trees = FrozenEstimator(HistGradientBoostingClassifier(random_state=seed).fit(X.astype(types), y))
-    predict = ours(X.astype(types), y, groups, kind, 0.02, seed, base_estimator=trees)
-    return lambda X, groups: predict(X.astype(types), groups)
 
 
 def raw(train, test):
@@ -87,6 +79,10 @@ def adult(folder):
     def entrants(kind, seed):
         return {
             "skfairopt": partial(ours, bound=0.02, seed=seed),
+            "skfairopt, default margin": partial(ours, bound=0.02, seed=seed, margin=MARGIN),
+            "skfairopt without trees": partial(
+                ours, bound=0.02, seed=seed, module=rates.Network(trees=False)
+            ),
             "fairlearn reduction, logistic": partial(
                 peers.reduction, bound=ADULT_BOUNDS[kind], learner=peers.logistic(), seed=seed
             ),
@@ -112,7 +108,6 @@ def others(folder):
         fits = {
             "skfairopt": partial(ours, bound=0.02, seed=seed),
             "skfairopt on boosting": partial(on_boosting, seed=seed),
-            "skfairopt on frozen boosting": partial(on_frozen_boosting, seed=seed),
             "skfairopt on boosting (needs groups)": partial(on_boosting, seed=seed, reads_groups=True),
             "Cooper": partial(peers.cooper, gap=0.02, seed=seed),
         }
@@ -133,7 +128,9 @@ def others(folder):
 
 def communities(folder):
     splits = [load("communities racepctblack", folder, seed) for seed in range(10)]
-    trials = [trial(partial(ours, bound=0.05, seed=s), split, ODDS) for s, split in enumerate(splits)]
+    trials = [
+        trial(partial(ours, bound=0.05, seed=s, margin=MARGIN), split, ODDS) for s, split in enumerate(splits)
+    ]
     rows = [{"method": "skfairopt", **summary(trials)}]
     for C in (1, 0.03):
         fit = partial(peers.reduction, bound=0.033, learner=peers.logistic(C=C))
@@ -141,21 +138,6 @@ def communities(folder):
             {"method": f"fairlearn, C={C}", **summary([trial(fit, s, ODDS, peers.encoded) for s in splits])}
         )
     show("Communities, equalized odds at 0.05, ten splits", rows)
-
-
-def unconstrained(folder):
-    rows = []
-    for name in ("adult", "compas", "communities", "german", "ionosphere", "spambase"):
-        errors = []
-        for seed in range(3 if name == "adult" else 10):
-            (X, y, _), (new, truth, _) = load(name, folder, seed)
-            dense, new_dense = peers.encoded(X, new)
-            mine = RateConstrainedClassifier(random_state=seed).fit(X, y).score(new, truth)
-            errors.append(
-                100 - 100 * np.array([mine, peers.logistic().fit(dense, y).score(new_dense, truth)])
-            )
-        rows.append({"data": name, **dict(zip(("skfairopt", "logistic"), np.mean(errors, 0), strict=True))})
-    show("Test error %, no constraints", rows)
 
 
 def sweep(folder):
@@ -175,7 +157,7 @@ def sweep(folder):
             row = {"data": name, "constraint": kind}
             for bound in (0.01, 0.05, 0.1):
                 try:
-                    mine = trial(partial(ours, bound=bound), split, kind)
+                    mine = trial(partial(ours, bound=bound, margin=MARGIN), split, kind)
                     assert mine["train gap"] <= bound + 1e-12
                     cell = f"{mine['test gap']:.3f} / {mine['test error %']:.1f}"
                 except InfeasibleError:
@@ -193,5 +175,5 @@ def sweep(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sections = (adult, boosted, others, communities, unconstrained, sweep)
+    sections = (adult, boosted, others, communities, sweep)
     run_sections(__doc__, {section.__name__: section for section in sections})

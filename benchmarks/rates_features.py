@@ -3,11 +3,15 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 from harness import run_sections, show, timed
 from rates_data import gap, load
+from rates_tables import table, with_folder
 from scipy.stats import norm
 from sklearn import metrics
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
 from skfairopt import RateConstrainedClassifier
@@ -69,29 +73,30 @@ def features(folder):
 
 
 def thresholds(folder):
-    (X, y, _), (new, truth, _) = load("adult", folder)
-    plain = RateConstrainedClassifier(random_state=0).fit(X, y)
-    precisions, recalls, cuts = metrics.precision_recall_curve(y, plain.predict_proba(X)[:, 1])
-    scores = plain.predict_proba(new)[:, 1]
-    cases = [
-        (1 - r.recall(), r.precision() >= 0.7, metrics.recall_score, recalls * (precisions >= 0.7)),
-        (-r.recall_at_precision(0.9), None, metrics.recall_score, recalls * (precisions >= 0.9)),
-        (-r.precision_at_recall(0.9), None, metrics.precision_score, precisions * (recalls >= 0.9)),
-        (r.inverse_precision_at_recall(0.9), None, metrics.precision_score, precisions * (recalls >= 0.9)),
-        (-r.f_score(), None, metrics.f1_score, precisions * recalls / (precisions + recalls + 1e-12)),
-        (-r.roc_auc(), None, metrics.roc_auc_score, None),
-        (-r.pr_auc(), None, metrics.average_precision_score, None),
-    ]
+    """Beside each other model's best threshold at the precision that we reach on new rows."""
     rows = []
-    for objective, constraint, metric, by_cut in cases:
-        model = RateConstrainedClassifier(constraint, objective=objective, random_state=0)
-        _, seconds = timed(lambda model=model: model.fit(X, y))
-        mine = model.predict_proba(new)[:, 1] if by_cut is None else model.predict(new)
-        rival = scores if by_cut is None else scores >= cuts[by_cut.argmax()]
-        name = repr(objective) + ("" if constraint is None else f", {constraint!r}")
-        figures = {"trained for it": metric(truth, mine), "tuned threshold": metric(truth, rival)}
-        rows.append({"objective": name, "test metric": metric.__name__, **figures, "fit s": seconds})
-    show("Adult: threshold metrics", rows)
+    for positive, floor in ((0, 0.6), (0, 0.7), (1, 0.9)):
+        X, y = table("loans", folder)
+        for seed in range(10):
+            seen, new, labels, truth = train_test_split(X, y == positive, test_size=0.4, random_state=seed)
+            model = RateConstrainedClassifier(
+                r.precision() >= floor, objective=1 - r.recall(), random_state=seed
+            )
+            predicted = model.fit(seen, labels).predict(new)
+            precision, recall, *_ = metrics.precision_recall_fscore_support(
+                truth, predicted, average="binary"
+            )
+            rows.append(
+                {"class": ["bad", "good"][positive], "floor": floor, "precision": precision, "recall": recall}
+            )
+            for other in (RateConstrainedClassifier(random_state=seed), HistGradientBoostingClassifier()):
+                scores = other.fit(seen, labels).predict_proba(new)[:, 1]
+                precisions, recalls, _ = metrics.precision_recall_curve(truth, scores)
+                rows[-1][type(other).__name__] = recalls[precisions >= precision].max()
+    show(
+        "Loans: recall under a floor on precision",
+        pd.DataFrame(rows).groupby(["class", "floor"], as_index=False).mean(),
+    )
 
 
 def confidence(folder):
@@ -128,7 +133,7 @@ def simulation(_):
     """The population is 400,000 draws, which measure a gap to within 0.002."""
     everyone, truth, all_groups = population(400_000, np.random.default_rng(10**6))
     rows = []
-    for level, n_fits in ((None, 50), (0.95, 200)):
+    for level, n_fits in ((None, 50), (0.95, 100)):
         refused = broken = 0
         for seed in range(n_fits):
             X, y, groups = population(3000, np.random.default_rng(seed))
@@ -146,6 +151,5 @@ def simulation(_):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_sections(
-        __doc__, {section.__name__: section for section in (features, thresholds, confidence, simulation)}
-    )
+    sections = {section.__name__: section for section in (features, confidence, simulation)}
+    run_sections(__doc__, sections | with_folder([thresholds]))

@@ -1,4 +1,4 @@
-"""RateConstrainedClassifier as rows, groups and constraints grow, on sparse input, and on a GPU."""
+"""RateConstrainedClassifier as rows, groups, classes and constraints grow, on sparse input, and on a GPU."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from rates_data import gap
 from scipy import sparse
 
 from skfairopt import RateConstrainedClassifier
-from skfairopt.rates import EqualizedOdds, recall
+from skfairopt.rates import DemographicParity, EqualizedOdds, recall
 
 HELD_OUT = 20_000
 
@@ -60,14 +60,32 @@ def in_new_process(call):
 
 def growth(_):
     cases = {f"{n:,} × 100": partial(trial, table, n) for n in (10_000, 100_000, 1_000_000)}
-    cases |= {
-        f"100,000 × 100, {n} groups, gap 0.1": partial(trial, table, 100_000, n, 0.1) for n in (20, 200)
-    }
+    for n, bound in ((20, 0.1), (200, 0.2), (1000, 0.5)):
+        cases[f"100,000 × 100, {n} groups, gap {bound}"] = partial(trial, table, 100_000, n, bound)
     cases |= {
         f"100,000 × 100, {n} recall floors": partial(trial, table, 100_000, floors=n) for n in (10, 100)
     }
     cases["100,000 × 50,000 sparse"] = partial(trial, words, 100_000)
     show("Equalized odds", [{"input": name, **in_new_process(call)} for name, call in cases.items()])
+
+
+def many_classes(n_classes, n_rows=20_000):
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=n_rows)
+    X, groups = (
+        rng.normal(size=(n_classes, 20))[y] + rng.normal(size=(n_rows, 20)),
+        rng.random(n_rows) < 0.3 + 0.4 * y / n_classes,
+    )
+    model = RateConstrainedClassifier(DemographicParity(0.5 / n_classes), random_state=0)
+    _, seconds, memory = measured(partial(model.fit, X, y, sensitive_features=groups))
+    return {"classes": n_classes, "fit s": seconds, "extra MB": memory}
+
+
+def classes(_):
+    show(
+        "Parity for every class, 20,000 × 20",
+        [in_new_process(partial(many_classes, n)) for n in (3, 10, 100)],
+    )
 
 
 def gpu(_):
@@ -83,4 +101,4 @@ def gpu(_):
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, {"growth": growth, "gpu": gpu})
+    run_sections(__doc__, {"growth": growth, "classes": classes, "gpu": gpu})

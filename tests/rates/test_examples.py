@@ -94,3 +94,9 @@ def test_the_demo_names_its_data_and_foresees_the_test_rows(capsys):
     printed = capsys.readouterr().out
     assert "generated" in printed and "What to expect on new rows" in printed
     assert printed.count(f"{after['test gap']:.4f}") >= 2  # the report agrees with the demo's own count
+
+
+def test_the_lender_makes_a_profit_and_gives_reasons(capsys):
+    bars = run("rates/lending").axes[0].patches
+    assert sum(bar.get_width() for bar in bars) < 0
+    assert int(re.search(r"new applicants: (\S+)", capsys.readouterr().out)[1].replace(",", "")) > 0
