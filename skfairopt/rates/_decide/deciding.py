@@ -126,13 +126,13 @@ class Decider:
         return search(self.objective, self.demands(margin, on_seen), start, self.rng)
 
     def is_affordable(self, rule: Measured, cheaper: Measured) -> bool:
-        """Whether a rule keeps most of a cheaper one's lead over the best constant that is allowed."""
+        """Whether a rule keeps most of a cheaper one's lead over a constant, if possible an allowed one."""
         cells = self.unseen_cells
         each = cells.from_tallies(np.kron(cells.slot_weights, np.eye(cells.n_classes)))
-        allowed = np.all([bound.excess(each) <= 0 for bound in self.bounds], axis=0)
-        constant = np.nan_to_num(self.objective.value(each), nan=np.inf).min(initial=np.inf, where=allowed)
-        cost, least = self.objective.value(rule), self.objective.value(cheaper)
-        return bool(cost - least <= _AFFORDABLE * max(0, constant - least))
+        costs, least = self.objective.value(each), self.objective.value(cheaper)
+        allowed = np.all([bound.excess(each) <= 0 for bound in self.bounds], axis=0) & ~np.isnan(costs)
+        constant = costs.min(initial=np.inf, where=allowed if allowed.any() else costs > least)
+        return bool(self.objective.value(rule) - least <= _AFFORDABLE * max(0, constant - least))
 
     def constants(self) -> list[np.ndarray]:
         """The amounts under which each class is always the decision."""
