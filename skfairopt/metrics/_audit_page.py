@@ -38,9 +38,9 @@ _GUIDE = (
     "were drawn from. A constraint is <b>met</b> if its whole interval is in the shaded region, and "
     "<b>broken</b> if none of it is. Otherwise there are <b>too few rows to tell</b>, which includes a rate "
     "that is undefined or has no interval.",
-    "Intervals of single rates are Clopper-Pearson intervals, with the effective number of rows if they are "
-    "weighted. Those of gaps and ratios allow for every group at once, so they err on the wide side. All "
-    "assume independent rows that had no part in training or choosing the model.",
+    "Intervals of single rates are Clopper-Pearson intervals, for the number of independent rows that the "
+    "rate is worth. Those of gaps and ratios combine the groups' intervals. All assume that the rows had no "
+    "part in training or choosing the model.",
     "The selection rate is the share of rows predicted positive. Recall and the false positive rate are that "
     "share among the truly positive and the truly negative rows. Precision is the share of positive "
     "predictions that are right. A gap is the largest group rate minus the smallest, and a ratio is the "

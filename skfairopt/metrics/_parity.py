@@ -102,7 +102,7 @@ _DOCSTRING = """{summary}
     agg : {{"worst_case", "mean"}}, default="worst_case"
         How to combine the figures of two rates.
     pos_label : label or list of labels, optional
-        The positive classes. Of two, the default is the later in sorted order.
+        The positive classes. It is needed if the result depends on it, unless the labels are such as yes/no.
     """
 
 
