@@ -76,7 +76,8 @@ def oxonfair(X, y, groups, kind, bound, seed):
     model, guesser = (trees(X, seed).fit(rows[:cut], target[:cut]) for target in (y, groups))
     compared = kind not in ("recall", "precision")
     held = DataDict(y[cut:], rows[cut:], groups[cut:] * compared)
-    fair = FairPredictor(model, held, inferred_groups=guesser if compared else False)
+    fast = not compared or len(set(groups)) == 2  # its fast search fails if some group is seldom inferred
+    fair = FairPredictor(model, held, inferred_groups=guesser if compared else False, use_fast=fast)
     metric = {"parity": m.demographic_parity, "odds": m.equalized_odds_max, "ratio": m.disparate_impact}.get(
         kind
     )
