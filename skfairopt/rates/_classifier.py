@@ -66,7 +66,7 @@ class RateConstrainedClassifier(RatePredictor):
         they may only fall. It needs two classes.
     margin : float, default=1.7
         The room to leave inside each bound, in standard errors, so that it holds on new rows. 0 spends the
-        whole bound, and 2 keeps the 95% interval inside it. Less is left if that would cost a third of
+        whole bound, and 2 keeps the 95% interval inside it. Less is left if that would cost much of
         the model's lead over a constant.
     randomized : bool, default=False
         Draw each decision from a mixture of snapshots. The constraints then hold in expectation.
@@ -90,7 +90,7 @@ class RateConstrainedClassifier(RatePredictor):
         feasible; or keep the shrinking LP's mixture if that is feasible. `randomized` always shrinks.
     constraint_fraction : float, optional
         Two-dataset training: this share of the rows moves the multipliers, and the rest train the model.
-        By default 0.25 for your own `module`, and 0 for our network, whose members each leave out a fold.
+        By default a third for your own `module`, and 0 for our network, whose members each leave out a fold.
     preprocessor : "auto", "passthrough" or transformer, default="auto"
     learning_rate : float or "auto", default="auto"
     max_epochs, batch_size : int or "auto", default="auto"

@@ -22,7 +22,6 @@ from .search import Demand, View, search
 from .selectors import best_index
 
 TOLERATED = 1.0  # standard errors by which unseen scores may miss a bound
-_AFFORDABLE = 1 / 3
 
 
 class Decider:
@@ -109,7 +108,7 @@ class Decider:
         if self.objective is self.cells.rules.error and not self.bounds:
             return self.outcome([self.scored(self.start)])
         least = self._search(self.start, -TOLERATED, on_seen)
-        for tried in dict.fromkeys([margin, margin / 2, 0.0] if self.bounds else []):
+        for tried in dict.fromkeys([margin, 0.75 * margin, 0.5 * margin, 0.0] if self.bounds else []):
             amounts = self._search(least, tried, on_seen)
             affordable = self.is_affordable(self.unseen.measure(amounts), self.unseen.measure(least))
             if affordable and (self._is_useful(amounts, on_seen) or not self._is_useful(least, on_seen)):
@@ -126,13 +125,15 @@ class Decider:
         return search(self.objective, self.demands(margin, on_seen), start, self.rng)
 
     def is_affordable(self, rule: Measured, cheaper: Measured) -> bool:
-        """Whether a rule keeps most of a cheaper one's lead over a constant, if possible an allowed one."""
+        """Whether a rule keeps enough of a cheaper one's lead over a constant, if possible an allowed one."""
         cells = self.unseen_cells
         each = cells.from_tallies(np.kron(cells.slot_weights, np.eye(cells.n_classes)))
         costs, least = self.objective.value(each), self.objective.value(cheaper)
         allowed = np.all([bound.excess(each) <= 0 for bound in self.bounds], axis=0) & ~np.isnan(costs)
         constant = costs.min(initial=np.inf, where=allowed if allowed.any() else costs > least)
-        return bool(self.objective.value(rule) - least <= _AFFORDABLE * max(0, constant - least))
+        # Any comparison of groups gains room if the model is made worse, so there less may be spent.
+        share = 1 / 3 if any(map(cells.rules.compares_groups, self.bounds)) else 2 / 3
+        return bool(self.objective.value(rule) - least <= share * max(0, constant - least))
 
     def constants(self) -> list[np.ndarray]:
         """The amounts under which each class is always the decision."""

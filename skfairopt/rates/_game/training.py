@@ -27,7 +27,7 @@ from .relaxation import Costs, Relaxation, proxy_of
 from .sampling import CellBatches, assign_roles
 
 _STEPS = 250
-_HELD_OUT = 0.25
+_HELD_OUT = 1 / 3
 _VARIABLE_GROUPS = [
     ("relaxation.variables", {"lr": 0.02, "weight_decay": 0.0}),
     ("relaxation.thresholds", {"lr": 0.05, "weight_decay": 0.0}),
