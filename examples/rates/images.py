@@ -2,8 +2,7 @@
 
 The images are scikit-learn's handwritten digits with added noise, and one in ten is mirrored. A small
 network spends its capacity on the majority. A cap on every group's error makes it learn the mirrored digits
-too, at some cost to the others. The cap is guaranteed on the training images; both groups' errors are
-higher on new ones.
+too, at some cost to the others. The cap is judged on images that the network does not learn from.
 """
 
 import sys
@@ -17,7 +16,7 @@ from torch import nn
 from skfairopt import RateConstrainedClassifier
 from skfairopt.rates import EveryGroup, error_rate
 
-CAP, GROUPS = 0.15, ["upright", "mirrored"]
+CAP, GROUPS = 0.25, ["upright", "mirrored"]
 
 
 def small_cnn(n_outputs):
