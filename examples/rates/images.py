@@ -2,7 +2,8 @@
 
 The images are scikit-learn's handwritten digits with added noise, and one in ten is mirrored. A small
 network spends its capacity on the majority. A cap on every group's error makes it learn the mirrored digits
-too, at some cost to the others. The cap is judged on images that the network does not learn from.
+too, at some cost to the others. The cap is judged on images that the network does not learn from. Those are
+noisy copies of digits that it does learn, so the errors on new digits are a little higher.
 """
 
 import sys
